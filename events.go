@@ -1,0 +1,82 @@
+package redlock
+
+import (
+	"log/slog"
+	"time"
+)
+
+// EventKind says what an [Event] reports. Its values are stable, and fit for
+// the labels of metrics.
+type EventKind string
+
+// The kinds of event, each with the fields that it sets besides Name or Addr.
+const (
+	// EventAcquired has the wait as Duration, and Attempts.
+	EventAcquired EventKind = "acquired"
+	// EventNotAcquired has the wait as Duration, Attempts and Err.
+	EventNotAcquired EventKind = "not_acquired"
+	// EventExtended has the time held so far as Duration.
+	EventExtended EventKind = "extended"
+	// EventLost has the time held as Duration, and Err. It comes once for a hold,
+	// when a call or KeepAlive finds the loss, and in place of EventReleased.
+	EventLost EventKind = "lost"
+	// EventReleased has the time held as Duration.
+	EventReleased EventKind = "released"
+	// EventReleaseUnconfirmed has the time held as Duration, and Err. The work was
+	// valid, but the lock may stay taken until its TTL ends.
+	EventReleaseUnconfirmed EventKind = "release_unconfirmed"
+	// EventNodeDown has the cause as Err. It comes once for each change. Nodes
+	// are watched only through the calls that use them.
+	EventNodeDown EventKind = "node_down"
+	// EventNodeUp follows EventNodeDown when the node answers in time again.
+	EventNodeUp EventKind = "node_up"
+)
+
+// Event is what the function given to [WithObserver] hears.
+type Event struct {
+	Kind EventKind
+	// Name is the lock's name. It is empty in a node's event.
+	Name string
+	// Addr is the node's address. It is empty in a lock's event.
+	Addr     string
+	Duration time.Duration
+	Attempts int
+	Err      error
+}
+
+// LogValue implements [slog.LogValuer]. It leaves out the fields that are not set.
+func (e Event) LogValue() slog.Value {
+	attrs := []slog.Attr{slog.String("kind", string(e.Kind))}
+	if e.Name != "" {
+		attrs = append(attrs, slog.String("name", e.Name))
+	}
+	if e.Addr != "" {
+		attrs = append(attrs, slog.String("addr", e.Addr))
+	}
+	if e.Duration != 0 {
+		attrs = append(attrs, slog.Duration("duration", e.Duration))
+	}
+	if e.Attempts != 0 {
+		attrs = append(attrs, slog.Int("attempts", e.Attempts))
+	}
+	if e.Err != nil {
+		attrs = append(attrs, slog.String("error", e.Err.Error()))
+	}
+	return slog.GroupValue(attrs...)
+}
+
+func (m *Mutex) emit(kind EventKind, since time.Time, attempts int, err error) {
+	if observe := m.r.observer; observe != nil {
+		observe(Event{Kind: kind, Name: m.name, Duration: time.Since(since), Attempts: attempts, Err: err})
+	}
+}
+
+func (r *Redlock) nodeChanged(addr string, cause error) {
+	switch {
+	case r.observer == nil:
+	case cause == nil:
+		r.observer(Event{Kind: EventNodeUp, Addr: addr})
+	default:
+		r.observer(Event{Kind: EventNodeDown, Addr: addr, Err: cause})
+	}
+}

@@ -1,0 +1,127 @@
+// Package quorum turns votes into a verdict and computes a lock's validity.
+// It does no I/O and reads no clock.
+package quorum
+
+import (
+	"math"
+	"time"
+)
+
+// Vote is one node's part in a decision.
+type Vote uint8
+
+// The votes. A node that abstains has answered; one that failed has not.
+const (
+	Pending Vote = iota
+	Yes
+	No
+	Abstain
+	Failed
+)
+
+// Verdict is the result of a decision. Any verdict but Open is final: no
+// pending vote can change it.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Open Verdict = iota
+	Won
+	Refused
+	NoQuorum
+)
+
+// Tally counts the nodes by their vote.
+type Tally [Failed + 1]int
+
+// Majority returns the smallest majority of n nodes.
+func Majority(n int) int { return n/2 + 1 }
+
+// Answered returns how many nodes gave an answer of any kind.
+func (t Tally) Answered() int { return t[Yes] + t[No] + t[Abstain] }
+
+func (t Tally) size() int { return t.Answered() + t[Pending] + t[Failed] }
+
+// Carries reports whether n nodes are a majority.
+func (t Tally) Carries(n int) bool { return n >= Majority(t.size()) }
+
+// Blocks reports whether n nodes are so many that the rest are no majority.
+func (t Tally) Blocks(n int) bool { return !t.Carries(t.size() - n) }
+
+// Reach is Won once a majority has answered.
+func Reach(t Tally) Verdict {
+	switch {
+	case t.Carries(t.Answered()):
+		return Won
+	case t.Carries(t.Answered() + t[Pending]):
+		return Open
+	}
+	return NoQuorum
+}
+
+// Survey is like Reach, but stays open until every node has voted.
+func Survey(t Tally) Verdict {
+	if t[Pending] > 0 {
+		return Open
+	}
+	return Reach(t)
+}
+
+// Acquire decides an attempt to lock. It is Refused if a majority answered and
+// too few of them said yes.
+func Acquire(t Tally) Verdict {
+	switch {
+	case t.Carries(t[Yes]):
+		return Won
+	case t.Carries(t[Yes] + t[Pending]):
+		return Open
+	case t.Carries(t.Answered()):
+		return Refused
+	}
+	return Reach(t)
+}
+
+// Confirm decides whether a lock is still held. It is Refused only if so many
+// nodes disown it that no majority can have it.
+func Confirm(t Tally) Verdict {
+	switch {
+	case t.Carries(t[Yes]):
+		return Won
+	case t.Blocks(t[No]):
+		return Refused
+	case t.Carries(t[Yes] + t[Pending]), t.Blocks(t[No] + t[Pending]):
+		return Open
+	}
+	return NoQuorum
+}
+
+// Release decides an unlock. It is Refused as in Confirm, and otherwise needs
+// only a majority of answers.
+func Release(t Tally) Verdict {
+	switch {
+	case t.Blocks(t[No]):
+		return Refused
+	case t.Blocks(t[No] + t[Pending]):
+		return Open
+	}
+	return Reach(t)
+}
+
+// Drift is the part of a TTL that is set aside for clocks that run at
+// different rates, plus 2 ms for the precision of Redis's expiry.
+func Drift(ttl time.Duration, factor float64) time.Duration {
+	return time.Duration(float64(ttl)*factor) + 2*time.Millisecond
+}
+
+// Validity is how much longer a lock is safe to use, when elapsed has passed
+// since just before its TTL was sent to the first node.
+func Validity(ttl, elapsed time.Duration, factor float64) time.Duration {
+	return ttl - elapsed - Drift(ttl, factor)
+}
+
+// MinUptime is the uptime_in_seconds from which a node has surely been up for
+// longer than maxTTL plus drift. Redis subtracts whole seconds, so it can report
+// almost a second more than has passed.
+func MinUptime(maxTTL time.Duration, factor float64) int64 {
+	return int64(math.Ceil(maxTTL.Seconds()+Drift(maxTTL, factor).Seconds())) + 1
+}

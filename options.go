@@ -1,0 +1,202 @@
+package redlock
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redlock/redlock/internal/format"
+	"github.com/redlock/redlock/internal/quorum"
+	"github.com/redlock/redlock/internal/wait"
+)
+
+const minTTL = 10 * time.Millisecond
+
+// Option configures a [Redlock]. A bad one makes [New] return [ErrInvalid].
+type Option interface {
+	apply(*config)
+}
+
+// MutexOption configures a [Mutex]. Given to [New], it sets the default for
+// every Mutex. A bad one makes every attempt to lock return [ErrInvalid].
+type MutexOption interface {
+	Option
+	applyToMutex(*settings)
+}
+
+// config is what a Redlock's options set.
+type config struct {
+	defaults settings
+	prefix   string
+	guarded  bool
+	maxTTL   time.Duration
+	observer func(Event)
+}
+
+// settings is what a Mutex's options set.
+type settings struct {
+	ttl           time.Duration
+	timeout       time.Duration
+	timeoutSet    bool
+	drift         float64
+	retry         wait.Delay
+	maxExtensions int
+	minHold       time.Duration
+	owner         string
+}
+
+type option func(*config)
+
+func (o option) apply(c *config) { o(c) }
+
+type mutexOption func(*settings)
+
+func (o mutexOption) apply(c *config)          { o(&c.defaults) }
+func (o mutexOption) applyToMutex(s *settings) { o(s) }
+
+// WithTTL sets how long a lock lasts unless it is extended, and so how long a
+// crashed holder blocks it. The default is 10 s and the least 10 ms. Fractions
+// of a millisecond are dropped.
+func WithTTL(d time.Duration) MutexOption {
+	return mutexOption(func(s *settings) { s.ttl = d })
+}
+
+// WithNodeTimeout sets how long a call waits for a node. It must be positive and
+// below the TTL. The default is TTL/20, kept within 50 ms to 1 s and at most TTL/2.
+//
+// Calls return once a majority has answered, so a generous timeout costs little,
+// while a tight one fails on cold TLS connections and throttled CPUs.
+func WithNodeTimeout(d time.Duration) MutexOption {
+	return mutexOption(func(s *settings) { s.timeout, s.timeoutSet = d, true })
+}
+
+// WithDriftFactor sets the share of the TTL that is given up because clocks run
+// at different rates: drift = TTL × f + 2 ms. The default is 0.01. It must be at
+// least 0, and leave some validity.
+func WithDriftFactor(f float64) MutexOption {
+	return mutexOption(func(s *settings) { s.drift = f })
+}
+
+// WithRetryDelay sets the range of the random pause between the attempts of a
+// [Mutex.Lock] that is not woken by a release. The default is 50 ms to 250 ms,
+// and 0 < minimum ≤ maximum. Pauses are stretched so that one Redlock polls about
+// 1,000 times a second at most. Of its callers that wait for one name, only the
+// first polls.
+func WithRetryDelay(minimum, maximum time.Duration) MutexOption {
+	return mutexOption(func(s *settings) { s.retry = wait.Delay{Min: minimum, Max: maximum} })
+}
+
+// WithMaxExtensions limits the successful extensions of one hold, so that a stuck
+// holder cannot keep the lock for ever. The default, 100,000, is nearly four days
+// of [Mutex.KeepAlive] at the default TTL. Zero allows none.
+func WithMaxExtensions(n int) MutexOption {
+	return mutexOption(func(s *settings) { s.maxExtensions = n })
+}
+
+// WithMinHold makes [Mutex.Unlock] leave the lock taken until d after it was
+// acquired, so that a short job runs once on replicas whose timers differ by less
+// than d. Unlock does not wait for that. d is at most the TTL.
+func WithMinHold(d time.Duration) MutexOption {
+	return mutexOption(func(s *settings) { s.minHold = d })
+}
+
+// WithOwner adds a label of up to 256 bytes, such as a host name, to the random
+// token. [Redlock.Inspect] shows it. It grants nothing: two Mutexes with the same
+// label exclude each other like any others.
+func WithOwner(label string) MutexOption {
+	return mutexOption(func(s *settings) { s.owner = label })
+}
+
+// WithKeyPrefix puts s before every name to form its key, and before the channel
+// on which waiters are woken.
+func WithKeyPrefix(s string) Option {
+	return option(func(c *config) { c.prefix = s })
+}
+
+// WithRestartGuard gives a node no vote in acquiring, extending or fencing until
+// it has been up for longer than maxTTL plus drift, by when every lock that it may
+// have forgotten has ended. Redis counts whole seconds, which adds up to two.
+//
+// maxTTL is the longest TTL of any client of these nodes, and all of them need
+// the guard. A longer TTL, the default included, is invalid. The nodes must allow
+// INFO. If a majority restarts together, every lock counts as taken for that long.
+func WithRestartGuard(maxTTL time.Duration) Option {
+	return option(func(c *config) { c.guarded, c.maxTTL = true, maxTTL })
+}
+
+// WithObserver has fn called for every [Event]. It is called synchronously, from
+// any goroutine, with no internal lock held, and must be quick.
+func WithObserver(fn func(Event)) Option {
+	return option(func(c *config) { c.observer = fn })
+}
+
+var errNilOption = errors.New("an option is nil")
+
+func newConfig(opts []Option) (config, error) {
+	c := config{defaults: settings{
+		ttl:           10 * time.Second,
+		drift:         0.01,
+		retry:         wait.Delay{Min: 50 * time.Millisecond, Max: 250 * time.Millisecond},
+		maxExtensions: 100_000,
+	}}
+	for _, o := range opts {
+		if o == nil {
+			return c, errNilOption
+		}
+		o.apply(&c)
+	}
+	// The shortest name shows whether the prefix leaves room for any.
+	if err := format.CheckKey(c.prefix, "x", false); err != nil {
+		return c, err
+	}
+	return c, c.complete(&c.defaults, nil)
+}
+
+// complete applies opts to s, derives what they left open, and checks the result.
+func (c *config) complete(s *settings, opts []MutexOption) error {
+	for _, o := range opts {
+		if o == nil {
+			return errNilOption
+		}
+		o.applyToMutex(s)
+	}
+	if s.ttl < minTTL {
+		return fmt.Errorf("TTL %v is below %v", s.ttl, minTTL)
+	}
+	s.ttl = s.ttl.Truncate(time.Millisecond)
+	if !s.timeoutSet {
+		s.timeout = min(max(s.ttl/20, 50*time.Millisecond), time.Second, s.ttl/2)
+	}
+	driftInRange := s.drift >= 0 && s.drift < 1 // false for NaN
+	switch {
+	case c.guarded && s.ttl > c.maxTTL:
+		return fmt.Errorf("TTL %v is longer than the restart guard's maxTTL %v", s.ttl, c.maxTTL)
+	case s.timeout <= 0 || s.timeout >= s.ttl:
+		return fmt.Errorf("node timeout %v must be positive and below the TTL %v", s.timeout, s.ttl)
+	case !driftInRange:
+		return fmt.Errorf("drift factor %v must be at least 0 and below 1", s.drift)
+	case s.validity(0) <= 0:
+		return fmt.Errorf("drift factor %v leaves no validity of the TTL %v", s.drift, s.ttl)
+	case s.retry.Min <= 0 || s.retry.Min > s.retry.Max:
+		return fmt.Errorf("retry delay %v to %v must be positive and in order", s.retry.Min, s.retry.Max)
+	case s.maxExtensions < 0:
+		return fmt.Errorf("limit of %d extensions is negative", s.maxExtensions)
+	case s.minHold < 0 || s.minHold > s.ttl:
+		return fmt.Errorf("minimum hold %v must be from 0 to the TTL %v", s.minHold, s.ttl)
+	case len(s.owner) > format.MaxOwner:
+		return fmt.Errorf("owner label is longer than %d bytes", format.MaxOwner)
+	}
+	return nil
+}
+
+func (s *settings) validity(elapsed time.Duration) time.Duration {
+	return quorum.Validity(s.ttl, elapsed, s.drift)
+}
+
+// minUptime is the uptime, in seconds, that a node needs to vote; 0 with no guard.
+func (c *config) minUptime(s *settings) int64 {
+	if !c.guarded {
+		return 0
+	}
+	return quorum.MinUptime(c.maxTTL, s.drift)
+}
