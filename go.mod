@@ -3,7 +3,7 @@ module github.com/redlock/redlock
 go 1.26.0
 
 require (
-	github.com/alicebob/miniredis/v2 v2.41.0
+	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/stretchr/testify v1.12.1
 )
