@@ -1,0 +1,347 @@
+package redlock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+
+	"github.com/redlock/redlock/internal/fanout"
+	"github.com/redlock/redlock/internal/format"
+	"github.com/redlock/redlock/internal/health"
+	"github.com/redlock/redlock/internal/quorum"
+)
+
+const opCheck = "check"
+
+// Report is what [Redlock.Check] found.
+type Report struct {
+	// Nodes is in the order of the clients.
+	Nodes []NodeReport
+	// Problems has those of the set as a whole, not those of single nodes.
+	Problems []Problem
+}
+
+// NodeReport is what [Redlock.Check] found on one node.
+type NodeReport struct {
+	Addr string
+	// Usable is true if the node counts towards a majority now. It can still have
+	// problems, also ones that lose locks.
+	Usable bool
+	// RoundTrip is measured on an open connection. It is 0 if the node is
+	// unreachable or refuses the credentials.
+	RoundTrip time.Duration
+	// Version is like "7.0.15" or "Valkey 9.1.0", and empty if it is unknown.
+	Version  string
+	Problems []Problem
+}
+
+// Problem is one finding of [Redlock.Check].
+type Problem struct {
+	Kind ProblemKind
+	// Message says what is wrong and what to do. Its wording can change. It holds
+	// no token and no password.
+	Message string
+}
+
+// ProblemKind says what a [Problem] is about. Its values are stable, and fit for
+// the labels of metrics. More may be added.
+type ProblemKind string
+
+// The problems that make a node unusable.
+const (
+	ProblemUnreachable ProblemKind = "unreachable" // it gives no answer, or serves no command
+	ProblemCredentials ProblemKind = "credentials" // the user or password is wrong or missing
+	ProblemDuplicate   ProblemKind = "duplicate"   // another client reaches the same server; one of them counts
+	ProblemReplica     ProblemKind = "replica"     // it follows another server
+	ProblemDenied      ProblemKind = "denied"      // it denies scripts, or commands or keys that locks need
+	ProblemUnwritable  ProblemKind = "unwritable"  // it refuses writes, as when out of memory
+	ProblemGuarded     ProblemKind = "guarded"     // it is still inside the restart guard
+)
+
+// The problems that a usable node can have.
+const (
+	ProblemFailover    ProblemKind = "failover"    // a cluster or Sentinel can replace it with a replica
+	ProblemEviction    ProblemKind = "eviction"    // it has a memory limit and a policy that evicts
+	ProblemPersistence ProblemKind = "persistence" // there is neither "appendfsync always" nor the restart guard
+	ProblemLimited     ProblemKind = "limited"     // it denies channels or commands that wake-ups or Inspect need
+	ProblemSlow        ProblemKind = "slow"        // a round trip takes over half the node timeout; unusable from all of it
+	ProblemUnknown     ProblemKind = "unknown"     // it does not let Check read or try something
+)
+
+// The problems of the set as a whole.
+const (
+	ProblemFewNodes  ProblemKind = "few_nodes"  // there are fewer than three
+	ProblemEvenNodes ProblemKind = "even_nodes" // there is an even number
+)
+
+// Check examines every node for what stops locks or loses them, judged by the
+// options given to [New]. It writes nothing. Call it at start-up and from
+// monitoring: a quorum hides a broken node until another one breaks.
+//
+// If no majority is usable, it returns the report and [ErrNoQuorum]. Any other
+// problem is only in the report.
+//
+// Each of its five steps waits for a node for four node timeouts, and at least a
+// second, since a new connection takes several round trips. A node that misses
+// one step gets no more. Of a cluster, it examines one shard.
+func (r *Redlock) Check(ctx context.Context) (Report, error) {
+	if err := r.interruption(ctx); err != nil {
+		return Report{}, r.fail(opCheck, "", err, nil)
+	}
+	exams := r.examine(ctx)
+	if err := r.interruption(ctx); err != nil {
+		return Report{}, r.fail(opCheck, "", err, nil)
+	}
+	for i := range exams {
+		exams[i].judge(&r.config)
+	}
+	markDuplicates(exams)
+
+	report := Report{Problems: countProblems(len(exams))}
+	failure := &Error{Op: opCheck, Err: ErrNoQuorum}
+	for _, e := range exams {
+		report.Nodes = append(report.Nodes, NodeReport{
+			Addr: e.server.Addr, Usable: e.bar == nil, RoundTrip: e.RoundTrip, Version: e.Version(), Problems: e.problems,
+		})
+		failure.Nodes = append(failure.Nodes, NodeResult{Addr: e.server.Addr, Outcome: e.outcome, Err: e.bar})
+	}
+	if report.usable() < quorum.Majority(len(exams)) {
+		return report, failure
+	}
+	return report, nil
+}
+
+// examine probes all nodes at once, until ctx ends or the Redlock closes.
+func (r *Redlock) examine(ctx context.Context) []exam {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.ctx, cancel)()
+	plan := health.Plan{
+		Name:     format.NewChannel(r.prefix),                                // no lock can have this key
+		Patience: max(time.Second, r.defaults.timeout, 4*r.defaults.timeout), // the product can overflow
+		Guarded:  r.guarded,
+	}
+	exams := make([]exam, r.nodes.Size())
+	var probes sync.WaitGroup
+	for i, s := range r.nodes.Servers {
+		probes.Go(func() { exams[i] = exam{Facts: health.Probe(ctx, s, plan), server: s, outcome: OutcomeAgreed} })
+	}
+	probes.Wait()
+	return exams
+}
+
+// exam turns the facts about one node into its problems.
+type exam struct {
+	health.Facts
+	server   fanout.Server
+	problems []Problem
+	outcome  Outcome
+	bar      error // the first reason why the node is not usable
+}
+
+func (e *exam) note(kind ProblemKind, message string) {
+	e.problems = append(e.problems, Problem{Kind: kind, Message: message})
+}
+
+// reject notes a problem that makes the node unusable.
+func (e *exam) reject(kind ProblemKind, outcome Outcome, cause error, advice string) {
+	e.note(kind, strings.TrimSuffix(cause.Error(), ".")+"; "+advice)
+	if e.bar == nil {
+		e.outcome, e.bar = outcome, cause
+	}
+}
+
+func (e *exam) judge(c *config) {
+	switch {
+	case e.BadCredentials():
+		e.reject(ProblemCredentials, OutcomeFailed, e.Err, "correct the client's Username and Password")
+	case e.Err != nil:
+		e.reject(ProblemUnreachable, OutcomeFailed, e.Err, "check the server, the network, and the client's address and TLS settings")
+	case e.KeyDenied() && c.prefix == "": // the names themselves may be allowed
+		e.note(ProblemUnknown, "the ACL allows only some keys, so no command could be tried; give their prefix to WithKeyPrefix")
+		e.judgeRole()
+		e.judgeSettings(c.guarded)
+		e.judgeSpeed(c.defaults.timeout)
+	default:
+		e.judgeRole()
+		e.judgeCommands()
+		e.judgeGuard(c.minUptime(&c.defaults))
+		e.judgeSettings(c.guarded)
+		e.judgeSpeed(c.defaults.timeout)
+	}
+}
+
+func (e *exam) judgeRole() {
+	if e.Replica() {
+		e.reject(ProblemReplica, OutcomeFailed, errors.New("it is a replica"), "use an independent master")
+	}
+	switch {
+	case e.server.Cluster, e.server.Failover:
+		e.note(ProblemFailover, "a cluster or failover client is one node, and a failover can lose its locks; prefer independent masters")
+	case e.Settings["cluster_enabled"] == "1":
+		e.note(ProblemFailover, "it is a shard of a cluster, and serves only its own slots; use an independent master, or a cluster client")
+	}
+}
+
+func (e *exam) judgeCommands() {
+	essential := []string{"set", "get", "del", "pexpire", "eval", "evalsha"}
+	if denied := e.Denied(essential...); len(denied) > 0 {
+		cause := fmt.Errorf("it denies %s: %w", strings.Join(denied, ", "), e.Errors[denied[0]])
+		e.reject(ProblemDenied, OutcomeFailed, cause, "allow that on the keys under the key prefix")
+	}
+	if err := e.Refusal(essential...); err != nil && !e.Replica() {
+		e.reject(ProblemUnwritable, OutcomeFailed, err, "it grants no lock until you cure that on the server")
+	}
+	if denied := e.Denied("zadd", "zrem", "zpopmin", "publish", "subscribe"); len(denied) > 0 {
+		e.note(ProblemLimited, "it denies "+strings.Join(denied, ", ")+
+			", so it wakes no waiter; allow that on the keys and channels under the key prefix")
+	} else if e.Errors["subscribe"] != nil {
+		e.note(ProblemUnknown, "it did not confirm a subscription, so it may wake no waiter; check its limit on connections, and any proxy")
+	}
+	if len(e.Denied("pttl")) > 0 {
+		e.note(ProblemLimited, "it denies pttl, so Inspect cannot read its locks; allow that")
+	}
+}
+
+func (e *exam) judgeGuard(minUptime int64) {
+	switch uptime, known := e.Uptime(); {
+	case minUptime == 0:
+	case !known:
+		e.reject(ProblemDenied, OutcomeFailed, errNoUptime, "allow INFO, also in scripts")
+	case uptime < minUptime:
+		e.reject(ProblemGuarded, OutcomeNoVote, errGuarded,
+			fmt.Sprintf("it votes in %d s, so restart no other node until then", minUptime-uptime))
+	}
+}
+
+func (e *exam) judgeSettings(guarded bool) {
+	var unknown []string
+	if e.Settings["run_id"] == "" {
+		unknown = append(unknown, "it is a master that no other client here reaches")
+	}
+	if evicts, known := e.Evicts(); evicts {
+		e.note(ProblemEviction, "maxmemory-policy "+e.Settings["maxmemory_policy"]+" evicts live locks when memory is full; set it to noeviction")
+	} else if !known {
+		unknown = append(unknown, "maxmemory-policy is noeviction")
+	}
+	switch forgets, known := e.Forgets(); {
+	case guarded:
+	case forgets:
+		e.note(ProblemPersistence, "a restart can lose live locks; use WithRestartGuard, or set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no")
+	case !known:
+		unknown = append(unknown, "it has appendonly yes and appendfsync always")
+	}
+	if len(unknown) > 0 {
+		e.note(ProblemUnknown, "INFO or CONFIG GET does not tell, so make sure yourself that "+strings.Join(unknown, ", and that "))
+	}
+}
+
+func (e *exam) judgeSpeed(timeout time.Duration) {
+	const advice = "raise WithNodeTimeout, or use a nearer or less busy node"
+	switch {
+	case e.RoundTrip >= timeout:
+		e.reject(ProblemSlow, OutcomeFailed, fmt.Errorf("a round trip takes longer than the node timeout of %v", timeout), advice)
+	case e.RoundTrip > timeout/2:
+		e.note(ProblemSlow, fmt.Sprintf("a round trip takes over half the node timeout of %v; %s", timeout, advice))
+	}
+}
+
+// markDuplicates leaves at most one usable node for each server.
+func markDuplicates(exams []exam) {
+	const advice = "give each client a server of its own"
+	counted := map[string]bool{}
+	for i := range exams {
+		e := &exams[i]
+		id := e.Settings["run_id"]
+		var twins []string
+		for j, other := range exams {
+			if j != i && id != "" && other.Settings["run_id"] == id {
+				twins = append(twins, other.server.Addr)
+			}
+		}
+		if len(twins) == 0 {
+			continue
+		}
+		cause := errors.New("it is the same server as " + strings.Join(twins, " and "))
+		if counted[id] {
+			e.reject(ProblemDuplicate, OutcomeNoVote, cause, advice)
+		} else {
+			e.note(ProblemDuplicate, cause.Error()+"; "+advice)
+			counted[id] = e.bar == nil
+		}
+	}
+}
+
+func countProblems(n int) (problems []Problem) {
+	if n < 3 {
+		problems = append(problems, Problem{ProblemFewNodes, "with fewer than three nodes, one failure stops all locks; use three or five"})
+	}
+	if n%2 == 0 {
+		problems = append(problems, Problem{ProblemEvenNodes, fmt.Sprintf("%d nodes survive no more failures than %d; use an odd number", n, n-1)})
+	}
+	return problems
+}
+
+func (r Report) usable() (n int) {
+	for _, node := range r.Nodes {
+		if node.Usable {
+			n++
+		}
+	}
+	return n
+}
+
+// String returns a summary, a table of the nodes, and each problem once, with the
+// nodes that have it.
+func (r Report) String() string {
+	if len(r.Nodes) == 0 {
+		return "no nodes were checked"
+	}
+	var b strings.Builder
+	fmt.Fprintf(&b, "%d of %d nodes usable, %d needed\n", r.usable(), len(r.Nodes), quorum.Majority(len(r.Nodes)))
+	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprint(w, "NODE\tUSABLE\tROUND TRIP\tVERSION\tPROBLEMS")
+	var problems []Problem
+	addrs := map[Problem][]string{}
+	for _, n := range r.Nodes {
+		_, _ = fmt.Fprint(w, "\n", n.row())
+		for _, p := range n.Problems {
+			if addrs[p] = append(addrs[p], n.Addr); len(addrs[p]) == 1 {
+				problems = append(problems, p)
+			}
+		}
+	}
+	_ = w.Flush() // a strings.Builder cannot fail
+	for _, p := range problems {
+		where := strings.Join(addrs[p], ", ")
+		if len(addrs[p]) == len(r.Nodes) {
+			where = "all nodes"
+		}
+		fmt.Fprintf(&b, "\n%s (%s): %s", p.Kind, where, p.Message)
+	}
+	for _, p := range r.Problems {
+		fmt.Fprintf(&b, "\n%s: %s", p.Kind, p.Message)
+	}
+	return b.String()
+}
+
+func (n NodeReport) row() string {
+	usable, roundTrip := "no", "-"
+	if n.Usable {
+		usable = "yes"
+	}
+	if n.RoundTrip > 0 {
+		roundTrip = fmt.Sprintf("%.2f ms", n.RoundTrip.Seconds()*1000)
+	}
+	kinds := make([]string, len(n.Problems))
+	for i, p := range n.Problems {
+		kinds[i] = string(p.Kind)
+	}
+	return strings.Join([]string{n.Addr, usable, roundTrip, cmp.Or(n.Version, "-"), cmp.Or(strings.Join(slices.Compact(kinds), ", "), "-")}, "\t")
+}

@@ -1,0 +1,151 @@
+package redlock_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/redlocktest"
+)
+
+// What only a real server can show is tested in internal/compat.
+
+// newChecker returns a Redlock whose restart guard and node timeout outlast any test.
+func newChecker(t *testing.T, clients []*redis.Client, opts ...redlock.Option) *redlock.Redlock {
+	t.Helper()
+	unhurried := []redlock.Option{
+		redlock.WithTTL(2 * time.Hour), redlock.WithNodeTimeout(time.Hour), redlock.WithRestartGuard(2 * time.Hour),
+	}
+	r, err := redlock.New(clients, append(unhurried, opts...)...)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, r.Close()) })
+	return r
+}
+
+func problemKinds(problems []redlock.Problem) (kinds []redlock.ProblemKind) {
+	for _, p := range problems {
+		kinds = append(kinds, p.Kind)
+	}
+	return kinds
+}
+
+func TestCheckCountsNodes(t *testing.T) {
+	nodes := redlocktest.New(t, 5)
+	for n, want := range map[int][]redlock.ProblemKind{
+		1: {redlock.ProblemFewNodes},
+		2: {redlock.ProblemFewNodes, redlock.ProblemEvenNodes},
+		3: nil,
+		4: {redlock.ProblemEvenNodes},
+		5: nil,
+	} {
+		clients := nodes.Clients()[:n]
+		report, err := newChecker(t, clients).Check(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, want, problemKinds(report.Problems))
+		require.Len(t, report.Nodes, n)
+		for i, node := range report.Nodes {
+			assert.Equal(t, nodes.Node(i).Addr(), node.Addr)
+			assert.True(t, node.Usable)
+			assert.Empty(t, node.Problems)
+			assert.Equal(t, "miniredis", node.Version)
+			assert.Empty(t, clients[i].Keys(t.Context(), "*").Val())
+		}
+	}
+}
+
+func TestCheckNeedsAUsableMajority(t *testing.T) {
+	nodes := redlocktest.New(t, 3)
+	r := newChecker(t, nodes.Clients())
+	nodes.Node(0).Stop()
+	_, err := r.Check(t.Context())
+	require.NoError(t, err)
+
+	nodes.Node(1).Restart()
+	report, err := r.Check(t.Context())
+	require.ErrorIs(t, err, redlock.ErrNoQuorum)
+	assert.Equal(t, []redlock.ProblemKind{redlock.ProblemUnreachable}, problemKinds(report.Nodes[0].Problems))
+	assert.Equal(t, []redlock.ProblemKind{redlock.ProblemGuarded}, problemKinds(report.Nodes[1].Problems))
+	failure, ok := errors.AsType[*redlock.Error](err)
+	require.True(t, ok)
+	assert.Equal(t, "check", failure.Op)
+	require.Len(t, failure.Nodes, 3)
+	for i, want := range []redlock.Outcome{redlock.OutcomeFailed, redlock.OutcomeNoVote, redlock.OutcomeAgreed} {
+		assert.Equal(t, want, failure.Nodes[i].Outcome)
+		assert.Equal(t, want == redlock.OutcomeAgreed, failure.Nodes[i].Err == nil)
+		assert.Equal(t, want == redlock.OutcomeAgreed, report.Nodes[i].Usable)
+	}
+}
+
+// frozenChecker returns a Redlock on a node for which go-redis would wait for ever.
+// The channel closes when the Redlock first uses it.
+func frozenChecker(t *testing.T, opts ...redlock.Option) (*redlock.Redlock, <-chan struct{}) {
+	t.Helper()
+	node := redlocktest.New(t, 1).Node(0)
+	node.Freeze()
+	used, use := context.WithCancel(t.Context())
+	client := redis.NewClient(&redis.Options{
+		Addr: node.Addr(), ReadTimeout: -1,
+		CredentialsProvider: func() (string, string) { use(); return "", "" },
+	})
+	t.Cleanup(func() { _ = client.Close() })
+	return newChecker(t, []*redis.Client{client}, opts...), used.Done()
+}
+
+func TestCheckGivesUpOnAFrozenNode(t *testing.T) {
+	t.Parallel()
+	r, _ := frozenChecker(t, redlock.WithNodeTimeout(10*time.Millisecond))
+	report, err := r.Check(t.Context())
+	require.ErrorIs(t, err, redlock.ErrNoQuorum)
+	assert.NotErrorIs(t, err, context.DeadlineExceeded)
+	assert.Equal(t, []redlock.ProblemKind{redlock.ProblemUnreachable}, problemKinds(report.Nodes[0].Problems))
+}
+
+func TestCheckEndsWithItsContext(t *testing.T) {
+	r, used := frozenChecker(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() { <-used; cancel() }()
+	_, err := r.Check(ctx)
+	require.ErrorIs(t, err, context.Canceled)
+
+	var none context.Context
+	_, err = r.Check(none)
+	require.ErrorIs(t, err, redlock.ErrInvalid)
+}
+
+func TestCheckEndsWithClose(t *testing.T) {
+	r, used := frozenChecker(t)
+	go func() { <-used; _ = r.Close() }()
+	for range 2 { // during Close, and after it
+		report, err := r.Check(t.Context())
+		require.ErrorIs(t, err, redlock.ErrClosed)
+		assert.Equal(t, "no nodes were checked", report.String())
+	}
+}
+
+func TestReportPrintsEachProblemOnce(t *testing.T) {
+	evicts := redlock.Problem{Kind: redlock.ProblemEviction, Message: "stop evicting"}
+	report := redlock.Report{
+		Nodes: []redlock.NodeReport{
+			{Addr: "a:1", Usable: true, RoundTrip: 250 * time.Microsecond, Version: "7.0.15", Problems: []redlock.Problem{evicts}},
+			{Addr: "b:1", Usable: true, RoundTrip: time.Millisecond, Problems: []redlock.Problem{evicts}},
+			{Addr: "c:1", Usable: true, RoundTrip: time.Millisecond, Version: "Valkey 9.1.0"},
+			{Addr: "d:1", Problems: []redlock.Problem{{Kind: redlock.ProblemUnreachable, Message: "start it"}}},
+		},
+		Problems: []redlock.Problem{{Kind: redlock.ProblemEvenNodes, Message: "add one"}},
+	}
+	assert.Equal(t, `3 of 4 nodes usable, 3 needed
+NODE  USABLE  ROUND TRIP  VERSION       PROBLEMS
+a:1   yes     0.25 ms     7.0.15        eviction
+b:1   yes     1.00 ms     -             eviction
+c:1   yes     1.00 ms     Valkey 9.1.0  -
+d:1   no      -           -             unreachable
+eviction (a:1, b:1): stop evicting
+unreachable (d:1): start it
+even_nodes: add one`, report.String())
+}
