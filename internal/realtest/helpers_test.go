@@ -51,7 +51,15 @@ type fleet struct {
 	admin   []*redis.Client
 }
 
+// newFleet starts n servers, and runs the test in parallel with others.
 func newFleet(t *testing.T, n int, serverArgs ...string) *fleet {
+	t.Helper()
+	t.Parallel()
+	return newLoneFleet(t, n, serverArgs...)
+}
+
+// newLoneFleet is for a test that looks at the whole process's goroutines or heap.
+func newLoneFleet(t *testing.T, n int, serverArgs ...string) *fleet {
 	t.Helper()
 	f := &fleet{t: t, servers: testenv.Servers(t, n, serverArgs...)}
 	f.admin = testenv.Clients(t, testenv.Addrs(f.servers))
@@ -61,7 +69,7 @@ func newFleet(t *testing.T, n int, serverArgs ...string) *fleet {
 	return f
 }
 
-// open returns a Redlock that is closed, without a wait, when the test ends.
+// open returns a Redlock that is closed, with its clients, when the test ends.
 func open[C redis.UniversalClient](t *testing.T, clients []C, opts ...redlock.Option) *redlock.Redlock {
 	t.Helper()
 	r, err := redlock.New(clients, opts...)

@@ -62,6 +62,7 @@ func TestUnlockAfterTheContextEnded(t *testing.T) {
 }
 
 func TestContextEndsWhileSetsAreOnTheirWay(t *testing.T) {
+	t.Parallel()
 	for name, lock := range map[string]func(*redlock.Mutex, context.Context) error{
 		"Lock": (*redlock.Mutex).Lock, "TryLock": (*redlock.Mutex).TryLock,
 	} {

@@ -1,0 +1,341 @@
+package realtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/testenv"
+)
+
+// unblinking returns a Redlock whose clients wait for a frozen node for ever, so
+// that a call that waited for one would never return.
+func (f *fleet) unblinking(opts ...redlock.Option) *redlock.Redlock {
+	var clients []*redis.Client
+	for _, s := range f.servers {
+		clients = append(clients, redis.NewClient(&redis.Options{Addr: s.Addr, ReadTimeout: -1}))
+	}
+	return open(f.t, clients, unhurried(opts...)...)
+}
+
+func TestAMinorityDelaysNothing(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]func(*fleet){
+		"one frozen": func(f *fleet) { f.freeze(0) },
+		"two frozen": func(f *fleet) { f.freeze(0, 3) },
+		"two killed": func(f *fleet) { f.kill(1, 2) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t, 5)
+			rs := []*redlock.Redlock{f.redlock(), f.unblinking()}
+			f.warm(rs[0])
+			fault(f)
+			for i, r := range rs {
+				m := r.NewMutex(fmt.Sprint("job-", i))
+				for range 50 {
+					require.NoError(t, m.Lock(f.ctx))
+					require.NoError(t, m.Extend(f.ctx))
+					require.NoError(t, receive(t, async(func() error { return m.Unlock(f.ctx) })))
+				}
+			}
+		})
+	}
+}
+
+func TestAFrozenMajorityIsNoQuorum(t *testing.T) {
+	f := newFleet(t, 5)
+	for _, r := range []*redlock.Redlock{f.redlock(), f.unblinking()} {
+		f.warm(r)
+		f.freeze(0, 1, 2)
+		for range 3 { // before and after the nodes are known to be silent
+			m := r.NewMutex("job", redlock.WithNodeTimeout(50*time.Millisecond))
+			err := receive(t, async(func() error { return m.TryLock(f.ctx) }))
+			only(t, err, redlock.ErrNoQuorum)
+			require.ErrorContains(t, err, f.servers[0].Addr+" failed: no answer within the node timeout")
+		}
+		f.thaw(0, 1, 2)
+	}
+}
+
+func TestLockGivesUpAfterTenSecondsOfOutage(t *testing.T) {
+	f := newFleet(t, 5)
+	r := f.redlock(redlock.WithNodeTimeout(200 * time.Millisecond))
+	f.kill(0, 1, 2)
+	start := time.Now()
+	shared := r.NewMutex("job")
+	var results []<-chan error
+	for range 100 { // were they to give up in turn, the test would run out of patience
+		results = append(results,
+			async(func() error { return shared.Lock(f.ctx) }),
+			async(func() error { return r.NewMutex("job").Lock(f.ctx) }))
+	}
+	for _, result := range results {
+		only(t, receive(t, result), redlock.ErrNoQuorum)
+		require.GreaterOrEqual(t, time.Since(start), 10*time.Second)
+	}
+}
+
+func TestLockOutlastsAShortOutage(t *testing.T) {
+	f := newFleet(t, 5)
+	var log eventLog
+	r, links := f.linked(redlock.WithObserver(log.add))
+	for _, l := range links {
+		l.Cut()
+	}
+	result := async(func() error { return r.NewMutex("job").Lock(f.ctx) })
+	log.await(t, redlock.EventNodeDown, 5)
+	for _, l := range links {
+		l.Heal()
+	}
+	require.NoError(t, receive(t, result))
+}
+
+func TestLockGivesUpAtOnceOnWhatWaitingCannotCure(t *testing.T) {
+	t.Parallel()
+	for cause, fault := range map[string]func(*fleet, *redis.Client, int){
+		"NOAUTH":           func(f *fleet, _ *redis.Client, i int) { f.run("config set requirepass secret", i) },
+		"NOPERM":           func(f *fleet, _ *redis.Client, i int) { f.run("acl setuser default -set", i) },
+		"client is closed": func(_ *fleet, c *redis.Client, _ int) { _ = c.Close() },
+	} {
+		t.Run(cause, func(t *testing.T) {
+			f := newFleet(t, 3)
+			var log eventLog
+			clients := testenv.NewClients(testenv.Addrs(f.servers))
+			fault(f, clients[0], 0)
+			fault(f, clients[2], 2)
+			err := open(t, clients, unhurried(redlock.WithObserver(log.add))...).NewMutex("job").Lock(f.ctx)
+			only(t, err, redlock.ErrNoQuorum)
+			require.ErrorContains(t, err, cause)
+			require.Equal(t, 1, log.of(redlock.EventNotAcquired)[0].Attempts)
+		})
+	}
+}
+
+func TestErrorsHoldNoToken(t *testing.T) {
+	f := newFleet(t, 1, "--rename-command", "evalsha", "")
+	m := f.lock(f.redlock(), "job")
+	token := m.Token()
+	for _, err := range []error{m.Extend(f.ctx), m.Unlock(f.ctx)} {
+		require.ErrorContains(t, err, "unknown command")
+		require.NotContains(t, err.Error(), token[:8])
+	}
+}
+
+func TestLostReplies(t *testing.T) {
+	f := newFleet(t, 5)
+	r, links := f.linked()
+	f.warm(r)
+	m := r.NewMutex("job")
+	for i, call := range []func(context.Context) error{m.TryLock, m.Extend, m.Unlock} {
+		for _, l := range links {
+			l.LoseReply("job")
+		}
+		require.NoError(t, call(f.ctx))
+		for _, l := range links {
+			eventually(t, "the reply is lost", func() bool { return l.Lost() == i+1 })
+		}
+		// Anything on this key comes back after the repeats.
+		_, err := r.Inspect(f.ctx, "job")
+		require.NoError(t, err)
+	}
+	f.awaitEmpty()
+}
+
+func TestAReleaseNeverOvertakesItsSet(t *testing.T) {
+	f := newFleet(t, 5)
+	r, links := f.linked()
+	f.warm(r)
+	f.run("config resetstat")
+	links[0].Delay(500*time.Millisecond, 0)
+	m := f.lock(r, "job")
+	time.Sleep(100 * time.Millisecond) // lets the SET enter the slow link
+	links[0].Heal()
+	require.NoError(t, m.Unlock(f.ctx))
+	f.await("both ran", func(c *redis.Client) bool { return f.calls(c, "set") > 0 && f.calls(c, "evalsha") > 0 }, 0)
+	require.Zero(t, f.admin[0].Exists(f.ctx, "job").Val(), "a stray key")
+}
+
+func TestNoStrayKeyAfterAThaw(t *testing.T) {
+	t.Parallel()
+	for name, freeze := range map[string]time.Duration{
+		"past the node timeout": 1500 * time.Millisecond, "past go-redis's timeout": 6 * time.Second,
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t, 5)
+			r := f.redlock(redlock.WithNodeTimeout(time.Second))
+			f.warm(r)
+			f.freeze(0)
+			// One key would outlive the test. The other's TTL passes during the freeze.
+			long, short := f.lock(r, "long"), f.lock(r, "short", brief(1400*time.Millisecond)...)
+			require.NoError(t, errors.Join(short.Unlock(f.ctx), long.Unlock(f.ctx)))
+			time.Sleep(freeze)
+			f.thaw(0)
+			f.await("the SET ran", func(c *redis.Client) bool { return f.calls(c, "set") > 1 }, 0)
+			f.awaitEmpty()
+			require.Equal(t, f.calls(f.admin[0], "set"), f.calls(f.admin[0], "del"), "released, not expired")
+		})
+	}
+}
+
+func TestTheFirstCallAfterAQuietSpell(t *testing.T) {
+	t.Parallel()
+	t.Run("the outage ended", func(t *testing.T) {
+		f := newFleet(t, 5)
+		r := f.redlock()
+		f.warm(r)
+		f.kill(0, 1, 2)
+		only(t, r.NewMutex("job").TryLock(f.ctx), redlock.ErrNoQuorum)
+		f.restart(0, 1, 2)
+		require.NoError(t, r.NewMutex("job").TryLock(f.ctx))
+	})
+	t.Run("the outage moved", func(t *testing.T) {
+		f := newFleet(t, 5)
+		var log eventLog
+		r := f.redlock(redlock.WithObserver(log.add))
+		f.kill(0, 1)
+		f.lock(r, "before")
+		log.await(t, redlock.EventNodeDown, 2)
+		f.restart(0, 1)
+		f.kill(2, 3)
+		time.Sleep(time.Second) // the quiet spell
+		require.NoError(t, r.NewMutex("job").TryLock(f.ctx))
+	})
+	t.Run("idle connections were closed", func(t *testing.T) {
+		f := newFleet(t, 5)
+		// go-redis cannot see that a wrapped connection is closed.
+		var wrapped []*redis.Client
+		for _, s := range f.servers {
+			wrapped = append(wrapped, redis.NewClient(&redis.Options{
+				Addr: s.Addr,
+				Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+					c, err := new(net.Dialer).DialContext(ctx, network, addr)
+					return struct{ net.Conn }{c}, err
+				},
+			}))
+		}
+		for i, r := range []*redlock.Redlock{f.redlock(), open(t, wrapped, unhurried()...)} {
+			var wg sync.WaitGroup
+			for j := range 100 { // fills the pools
+				wg.Go(func() { assert.NoError(t, r.NewMutex(fmt.Sprint(i, "-", j)).TryLock(f.ctx)) })
+			}
+			wg.Wait()
+			f.run("client kill type normal")
+			require.NoError(t, r.NewMutex(fmt.Sprint("job-", i)).TryLock(f.ctx))
+		}
+	})
+}
+
+func liveHeap() int {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestFrozenNodesCostABoundedAmount(t *testing.T) {
+	f := newLoneFleet(t, 5)
+	var log eventLog
+	var pairs atomic.Int64
+	r := f.redlock(redlock.WithNodeTimeout(2*time.Second), redlock.WithObserver(func(e redlock.Event) {
+		if e.Kind == redlock.EventNodeDown {
+			log.add(e)
+		}
+	}))
+	f.warm(r)
+	goroutines := runtime.NumGoroutine()
+	f.freeze(0, 1)
+
+	ctx, stop := context.WithCancel(f.ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	for i := range 16 {
+		wg.Go(func() {
+			for n := 0; ctx.Err() == nil; n++ {
+				m := r.NewMutex(fmt.Sprint(i, "-", n%2*n)) // one hot name, and new ones
+				if !assert.NoError(t, m.TryLock(f.ctx)) || !assert.NoError(t, m.Unlock(f.ctx)) {
+					return
+				}
+				pairs.Add(1)
+			}
+		})
+	}
+	log.await(t, redlock.EventNodeDown, 2)
+	time.Sleep(2200 * time.Millisecond) // what was queued before that is dropped when overdue
+	heap, from := liveHeap(), pairs.Load()
+	eventually(t, "more calls are made", func() bool { return pairs.Load() > from+4000 })
+	// Keeping these calls for the frozen nodes would take over 4 MB.
+	require.Less(t, liveHeap()-heap, 2<<20)
+	require.Less(t, runtime.NumGoroutine()-goroutines, 16+100)
+
+	stop()
+	wg.Wait()
+	f.thaw(0, 1)
+	f.awaitEmpty()
+}
+
+// libraryGoroutines returns the stacks of the goroutines that run the library's code.
+func libraryGoroutines() (stacks []string) {
+	buf := make([]byte, 16<<20)
+	for stack := range strings.SplitSeq(string(buf[:runtime.Stack(buf, true)]), "\n\n") {
+		if strings.Contains(stack, "redlock/redlock") &&
+			!strings.Contains(stack, "internal/realtest") && !strings.Contains(stack, "internal/testenv") {
+			stacks = append(stacks, stack)
+		}
+	}
+	return stacks
+}
+
+func awaitNoGoroutines(t *testing.T) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Empty(t, libraryGoroutines()) }, patience, 20*time.Millisecond)
+}
+
+func TestClose(t *testing.T) {
+	f := newLoneFleet(t, 5)
+	r, links := f.linked()
+	f.warm(r)
+	held := f.lockEverywhere(r, "held")
+	job := held.KeepAlive(f.ctx)
+	waiter := async(func() error { return r.NewMutex("held").Lock(f.ctx) })
+	f.awaitQueued("held", 1)
+	links[0].Delay(100*time.Millisecond, 0)
+	require.NoError(t, f.lock(r, "released").Unlock(f.ctx))
+
+	require.NoError(t, r.Close())
+	only(t, context.Cause(job), redlock.ErrClosed)
+	only(t, receive(t, waiter), redlock.ErrClosed)
+	for _, c := range f.admin {
+		require.Equal(t, []string{"held"}, c.Keys(f.ctx, "*").Val())
+	}
+	awaitNoGoroutines(t)
+
+	require.NoError(t, held.Unlock(f.ctx))
+	f.awaitEmpty()
+	awaitNoGoroutines(t)
+}
+
+func TestAFrozenNodeDoesNotHoldUpClose(t *testing.T) {
+	f := newLoneFleet(t, 5)
+	r := f.unblinking(redlock.WithNodeTimeout(time.Second))
+	f.freeze(0)
+	f.lock(r, "job")
+	waiter := async(func() error { return r.NewMutex("job").Lock(f.ctx) })
+	f.awaitQueued("job", 1, 1, 2, 3, 4)
+	require.NoError(t, receive(t, async(r.Close)))
+	only(t, receive(t, waiter), redlock.ErrClosed)
+	f.thaw(0)
+	awaitNoGoroutines(t)
+}
