@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -279,4 +280,18 @@ func TestAnEventLogsAsAGroup(t *testing.T) {
 		Event{Kind: EventNotAcquired, Name: "job", Duration: time.Second, Attempts: 2, Err: ErrTaken})
 	require.Contains(t, out.String(),
 		`"event":{"kind":"not_acquired","name":"job","duration":1000000000,"attempts":2,"error":"lock is taken"}`)
+}
+
+func TestTheReadmesSnippetsAreCompiledExamples(t *testing.T) {
+	readme, err := os.ReadFile("README.md")
+	require.NoError(t, err)
+	examples, err := os.ReadFile("example_test.go")
+	require.NoError(t, err)
+	flat := func(code string) string { return strings.Join(strings.Fields(code), " ") }
+	snippets := strings.Split(string(readme), "```go")[1:]
+	require.NotEmpty(t, snippets)
+	for _, snippet := range snippets {
+		code, _, _ := strings.Cut(snippet, "```")
+		require.Contains(t, flat(string(examples)), flat(code))
+	}
 }

@@ -29,9 +29,9 @@ func (l *eventLog) of(kinds ...redlock.EventKind) []redlock.Event {
 	return slices.DeleteFunc(slices.Clone(l.events), func(e redlock.Event) bool { return !slices.Contains(kinds, e.Kind) })
 }
 
-func (l *eventLog) await(t *testing.T, kind redlock.EventKind, n int) {
+func (l *eventLog) awaitDown(t *testing.T, nodes int) {
 	t.Helper()
-	eventually(t, "the observer hears of "+string(kind), func() bool { return len(l.of(kind)) >= n })
+	eventually(t, "the observer hears of the nodes", func() bool { return len(l.of(redlock.EventNodeDown)) >= nodes })
 }
 
 func TestNodeEventsComeOncePerChange(t *testing.T) {

@@ -95,7 +95,7 @@ func TestLockOutlastsAShortOutage(t *testing.T) {
 		l.Cut()
 	}
 	result := async(func() error { return r.NewMutex("job").Lock(f.ctx) })
-	log.await(t, redlock.EventNodeDown, 5)
+	log.awaitDown(t, 5)
 	for _, l := range links {
 		l.Heal()
 	}
@@ -206,7 +206,7 @@ func TestTheFirstCallAfterAQuietSpell(t *testing.T) {
 		r := f.redlock(redlock.WithObserver(log.add))
 		f.kill(0, 1)
 		f.lock(r, "before")
-		log.await(t, redlock.EventNodeDown, 2)
+		log.awaitDown(t, 2)
 		f.restart(0, 1)
 		f.kill(2, 3)
 		time.Sleep(time.Second) // the quiet spell
@@ -272,7 +272,7 @@ func TestFrozenNodesCostABoundedAmount(t *testing.T) {
 			}
 		})
 	}
-	log.await(t, redlock.EventNodeDown, 2)
+	log.awaitDown(t, 2)
 	time.Sleep(2200 * time.Millisecond) // what was queued before that is dropped when overdue
 	heap, from := liveHeap(), pairs.Load()
 	eventually(t, "more calls are made", func() bool { return pairs.Load() > from+4000 })

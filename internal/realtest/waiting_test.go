@@ -36,10 +36,10 @@ func (f *fleet) awaitQueued(key string, n int, nodes ...int) {
 	}, nodes...)
 }
 
-// pass locks and unlocks in the background.
-func (f *fleet) pass(r *redlock.Redlock, name string) <-chan error {
+// pass locks and unlocks "job" in the background.
+func (f *fleet) pass(r *redlock.Redlock) <-chan error {
 	return async(func() error {
-		return r.NewMutex(name).Do(f.ctx, func(context.Context) error { return nil })
+		return r.NewMutex("job").Do(f.ctx, func(context.Context) error { return nil })
 	})
 }
 
@@ -118,7 +118,7 @@ func TestAReleaseBeforeTheSubscription(t *testing.T) {
 	r := open(t, clients, unhurried(noPolling)...)
 	_, err := r.Inspect(f.ctx, "job")
 	require.NoError(t, err)
-	waiter := f.pass(r, "job")
+	waiter := f.pass(r)
 	f.await("the waiter is queued", func(c *redis.Client) bool { return c.Exists(f.ctx, queueKey("job")).Val() == 1 })
 	require.NoError(t, holder.Unlock(f.ctx))
 	f.awaitValue("job", "")
@@ -129,7 +129,7 @@ func TestAReleaseBeforeTheSubscription(t *testing.T) {
 func TestEveryMessageIsLost(t *testing.T) {
 	f := newFleet(t, 5)
 	f.lockEverywhere(f.redlock(), "job")
-	waiter := f.pass(f.redlock(), "job")
+	waiter := f.pass(f.redlock())
 	f.awaitQueued("job", 1)
 	f.run("del job") // as an expiry or another library would
 	require.NoError(t, receive(t, waiter))
@@ -154,7 +154,7 @@ func TestDeadWaitersAhead(t *testing.T) {
 					defer c.Subscribe(f.ctx, channels...).Close()
 				}
 			}
-			waiter := f.pass(f.redlock(delay), "job")
+			waiter := f.pass(f.redlock(delay))
 			f.awaitQueued("job", ahead+1)
 			require.NoError(t, holder.Unlock(f.ctx))
 			require.NoError(t, receive(t, waiter))
@@ -174,7 +174,7 @@ func TestAWakeUpThatFindsNobodyIsPassedOn(t *testing.T) {
 	f.awaitQueued("job", 0)
 
 	f.run("zadd " + queueKey("job") + " 1 " + channel) // as if its goodbye had been lost
-	waiter := f.pass(f.redlock(noPolling), "job")
+	waiter := f.pass(f.redlock(noPolling))
 	f.awaitQueued("job", 2)
 	require.NoError(t, holder.Unlock(f.ctx))
 	require.NoError(t, receive(t, waiter))
@@ -187,7 +187,7 @@ func TestACutOffWaiterStaysOutOfTheWay(t *testing.T) {
 	cutOff := f.reaching([]int{1, 2}, redlock.WithObserver(log.add), redlock.WithRetryDelay(time.Millisecond, time.Millisecond))
 	ctx, cancel := context.WithCancel(f.ctx)
 	stuck := async(func() error { return cutOff.NewMutex("job").Lock(ctx) })
-	log.await(t, redlock.EventNodeDown, 3)
+	log.awaitDown(t, 3)
 
 	f.run("config resetstat", 1)
 	f.await("it goes on trying", func(c *redis.Client) bool { return f.calls(c, "ping") > 5 }, 1)
@@ -204,7 +204,7 @@ func TestAFrozenNodeDoesNotDelayAWaiter(t *testing.T) {
 	f := newFleet(t, 5)
 	holder := f.lockEverywhere(f.unblinking(), "job")
 	f.freeze(0)
-	waiter := f.pass(f.unblinking(noPolling, redlock.WithNodeTimeout(time.Second)), "job")
+	waiter := f.pass(f.unblinking(noPolling, redlock.WithNodeTimeout(time.Second)))
 	f.awaitQueued("job", 1, 1, 2, 3, 4)
 	require.NoError(t, holder.Unlock(f.ctx))
 	require.NoError(t, receive(t, waiter))
@@ -310,7 +310,7 @@ func TestWaitersDoNotSpinOnABareMajority(t *testing.T) {
 	f.run("config resetstat")
 	var waiters []<-chan error
 	for range 3 {
-		waiters = append(waiters, f.pass(f.redlock(noPolling), "job"))
+		waiters = append(waiters, f.pass(f.redlock(noPolling)))
 	}
 	f.awaitQueued("job", 3)
 	time.Sleep(500 * time.Millisecond) // room for hundreds of attempts
@@ -341,7 +341,7 @@ func TestNarrowACLs(t *testing.T) {
 				rs = append(rs, open(t, clients, unhurried(redlock.WithKeyPrefix("locks:"))...))
 			}
 			holder := f.lock(rs[0], "job")
-			waiters := []<-chan error{f.pass(rs[0], "job"), f.pass(rs[1], "job"), f.pass(rs[1], "job")}
+			waiters := []<-chan error{f.pass(rs[0]), f.pass(rs[1]), f.pass(rs[1])}
 			f.await("the waiters were refused", func(c *redis.Client) bool { return f.calls(c, "set") >= 3 })
 			require.NoError(t, errors.Join(holder.Extend(f.ctx), holder.Unlock(f.ctx)))
 			for _, w := range waiters {
@@ -355,7 +355,7 @@ func TestNarrowACLs(t *testing.T) {
 func TestReleasesWorkWhenMemoryIsFull(t *testing.T) {
 	f := newFleet(t, 5)
 	holder := f.lockEverywhere(f.redlock(), "job")
-	waiter := f.pass(f.redlock(), "job")
+	waiter := f.pass(f.redlock())
 	f.awaitQueued("job", 1)
 	f.run("config set maxmemory 1")
 	require.NoError(t, holder.Extend(f.ctx))

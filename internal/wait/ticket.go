@@ -172,7 +172,7 @@ func (t *Ticket[A]) Unanswered(start time.Time, reason error, permanent bool) {
 	}
 	l.reason = reason
 	l.outage = Outage{since: start, last: time.Now(), permanent: permanent, err: reason}
-	r.leaveQueues(l)
+	r.leaveQueues(l, false)
 	r.schedulePoll(l)
 	if !l.outage.defeats(t.since) {
 		l.callBy(l.outage.deadline(t.since))
@@ -200,7 +200,7 @@ func (t *Ticket[A]) Leave(unfinished *A) (orphan *A, known Outage) {
 	t.unlink()
 	switch {
 	case l.first == nil:
-		r.leaveQueues(l)
+		r.leaveQueues(l, t.won)
 		delete(r.lines, l.key)
 		if l.polling {
 			r.polling--
