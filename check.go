@@ -162,15 +162,10 @@ func (e *exam) judge(c *config) {
 	case e.BadCredentials():
 		e.reject(ProblemCredentials, OutcomeFailed, e.Err, "correct the client's Username and Password")
 	case e.Err != nil:
-		e.reject(ProblemUnreachable, OutcomeFailed, e.Err, "check the server, the network, and the client's address and TLS settings")
-	case e.KeyDenied() && c.prefix == "": // the names themselves may be allowed
-		e.note(ProblemUnknown, "the ACL allows only some keys, so no command could be tried; give their prefix to WithKeyPrefix")
-		e.judgeRole()
-		e.judgeSettings(c.guarded)
-		e.judgeSpeed(c.defaults.timeout)
+		e.reject(ProblemUnreachable, OutcomeFailed, e.Err, "check the server, the network, and the client's address, DB and TLS settings")
 	default:
 		e.judgeRole()
-		e.judgeCommands()
+		e.judgeCommands(c.prefix)
 		e.judgeGuard(c.minUptime(&c.defaults))
 		e.judgeSettings(c.guarded)
 		e.judgeSpeed(c.defaults.timeout)
@@ -189,14 +184,20 @@ func (e *exam) judgeRole() {
 	}
 }
 
-func (e *exam) judgeCommands() {
+func (e *exam) judgeCommands(prefix string) {
+	if prefix == "" && e.KeyDenied() { // the names themselves may be allowed
+		e.note(ProblemUnknown, "the ACL allows only some keys, so no command could be tried; give their prefix to WithKeyPrefix")
+		return
+	}
 	essential := []string{"set", "get", "del", "pexpire", "eval", "evalsha"}
 	if denied := e.Denied(essential...); len(denied) > 0 {
 		cause := fmt.Errorf("it denies %s: %w", strings.Join(denied, ", "), e.Errors[denied[0]])
 		e.reject(ProblemDenied, OutcomeFailed, cause, "allow that on the keys under the key prefix")
+		return
 	}
 	if err := e.Refusal(essential...); err != nil && !e.Replica() {
 		e.reject(ProblemUnwritable, OutcomeFailed, err, "it grants no lock until you cure that on the server")
+		return
 	}
 	if denied := e.Denied("zadd", "zrem", "zpopmin", "publish", "subscribe"); len(denied) > 0 {
 		e.note(ProblemLimited, "it denies "+strings.Join(denied, ", ")+

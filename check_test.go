@@ -60,13 +60,14 @@ func TestCheckCountsNodes(t *testing.T) {
 }
 
 func TestCheckNeedsAUsableMajority(t *testing.T) {
+	t.Parallel()
 	nodes := redlocktest.New(t, 3)
 	r := newChecker(t, nodes.Clients())
-	nodes.Node(0).Stop()
+	nodes.Node(1).Restart()
 	_, err := r.Check(t.Context())
 	require.NoError(t, err)
 
-	nodes.Node(1).Restart()
+	nodes.Node(0).Stop()
 	report, err := r.Check(t.Context())
 	require.ErrorIs(t, err, redlock.ErrNoQuorum)
 	assert.Equal(t, []redlock.ProblemKind{redlock.ProblemUnreachable}, problemKinds(report.Nodes[0].Problems))

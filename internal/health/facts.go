@@ -2,6 +2,7 @@ package health
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,8 +48,19 @@ func (f Facts) Uptime() (seconds int64, known bool) {
 	return seconds, err == nil
 }
 
-// BadCredentials reports whether Err comes from a wrong or missing password.
-func (f Facts) BadCredentials() bool { return redis.IsAuthError(f.Err) }
+// BadCredentials reports whether Err comes from a wrong, missing or unwanted password.
+func (f Facts) BadCredentials() bool { return badCredentials(f.Err) }
+
+var unwantedPassword = regexp.MustCompile(`unknown command .auth\b|without any password configured`)
+
+func badCredentials(err error) bool {
+	return redis.IsAuthError(err) || err != nil && unwantedPassword.MatchString(err.Error())
+}
+
+// handshakeFailed reports whether a command's error is really that of AUTH or SELECT.
+func handshakeFailed(err error) bool {
+	return badCredentials(err) || node.Permanent(err) && !node.Denied(err)
+}
 
 // Replica reports whether the server follows another.
 func (f Facts) Replica() bool {

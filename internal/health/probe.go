@@ -48,7 +48,11 @@ func Probe(ctx context.Context, s fanout.Server, p Plan) Facts {
 	f := Facts{RoundTrip: p.Patience, Errors: map[string]error{}, Settings: map[string]string{}}
 	for range pings {
 		start := time.Now()
-		if _, err := c.run(ctx, p.ping(s)); err != nil {
+		replies, err := c.run(ctx, map[string]node.Command{"ping": p.ping(s)})
+		if refusal := replies["ping"].Err; handshakeFailed(refusal) {
+			err = refusal
+		}
+		if err != nil {
 			return Facts{Err: err}
 		}
 		f.RoundTrip = min(f.RoundTrip, time.Since(start))
@@ -72,11 +76,11 @@ func Probe(ctx context.Context, s fanout.Server, p Plan) Facts {
 
 func command(args ...any) node.Command { return node.Command{Args: args} }
 
-func (p Plan) ping(s fanout.Server) map[string]node.Command {
+func (p Plan) ping(s fanout.Server) node.Command {
 	if s.Cluster { // PING would go to a new shard, and a cold connection, each time
-		return map[string]node.Command{"get": command("get", p.Name)}
+		return command("get", p.Name)
 	}
-	return map[string]node.Command{"ping": node.Ping}
+	return node.Ping
 }
 
 func (p Plan) commands(s fanout.Server) map[string]node.Command {
@@ -95,9 +99,11 @@ func (p Plan) commands(s fanout.Server) map[string]node.Command {
 		"evalsha": {Script: emptyScript, Args: []any{1, key}},
 		"info":    command("info"),
 	}
-	// The guard reads INFO from a script, and a script goes to its key's shard.
-	if p.Guarded || s.Cluster {
+	switch {
+	case s.Cluster: // only a key takes INFO to the same shard as the rest
 		commands["info"] = node.Command{Script: infoScript, Args: []any{1, key}}
+	case p.Guarded: // the guard reads it from a script, where a server may refuse it
+		commands["info"] = node.Command{Script: infoScript, Args: []any{0}}
 	}
 	if !p.Guarded {
 		commands["config"] = command("config", "get", "*append*")

@@ -1,0 +1,144 @@
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redlock/redlock"
+)
+
+func TestProtocolsAndSizes(t *testing.T) {
+	admins := start(t, 5)
+	for _, protocol := range []int{2, 3} {
+		for _, n := range []int{1, 3, 4, 5} {
+			t.Run(fmt.Sprintf("RESP%d on %d", protocol, n), func(t *testing.T) {
+				cycle(t, t.Name(), openerOf(t, admins[:n], redis.Options{Protocol: protocol}), admins[:n])
+			})
+		}
+	}
+}
+
+func TestPassword(t *testing.T) {
+	locked := start(t, 3, "--requirepass", password)
+	admins := connect(locked, redis.Options{Password: password})
+	for _, c := range admins {
+		t.Cleanup(func() { _ = c.Close() })
+	}
+	cycle(t, "job", openerOf(t, admins, redis.Options{Password: password}), admins)
+
+	for _, protocol := range []int{2, 3} {
+		another := openerOf(t, admins[:1], redis.Options{Password: "not-" + password, Protocol: protocol})
+		expect(t, another(), false, redlock.ProblemCredentials)
+		failsAtOnce(t, another, "WRONGPASS")
+	}
+}
+
+// A server quotes the arguments of a command that it does not know.
+func TestPasswordForAServerWithoutAuth(t *testing.T) {
+	admins := start(t, 1, "--rename-command", "hello", "hidden1", "--rename-command", "auth", "hidden2")
+	another := openerOf(t, admins, redis.Options{Password: password})
+	expect(t, another(), false, redlock.ProblemCredentials)
+	failsAtOnce(t, another, "unknown command")
+}
+
+// failsAtOnce shows that Lock gives up after one attempt, and tells no password.
+func failsAtOnce(t *testing.T, another opener, cause string) {
+	t.Helper()
+	events := make(chan redlock.Event, 64)
+	err := another(redlock.WithObserver(func(e redlock.Event) { events <- e })).NewMutex("job").Lock(bounded(t))
+	require.ErrorIs(t, err, redlock.ErrNoQuorum)
+	require.ErrorContains(t, err, cause)
+	assert.NotContains(t, err.Error(), password)
+	for e := range events {
+		assert.NotContains(t, e.LogValue().String(), password)
+		if e.Kind == redlock.EventNotAcquired {
+			assert.Equal(t, 1, e.Attempts)
+			return
+		}
+	}
+}
+
+// documentedACL returns the command in the manual that sets up this user.
+func documentedACL(t *testing.T, user string) string {
+	t.Helper()
+	manual, err := os.ReadFile("../../docs/operations.md")
+	require.NoError(t, err)
+	line := regexp.MustCompile(`(?m)^ACL SETUSER ` + user + ` .*$`).Find(manual)
+	require.NotEmpty(t, line)
+	return string(line)
+}
+
+func setUser(t *testing.T, admins []*redis.Client, command string) {
+	t.Helper()
+	var args []any
+	for word := range strings.FieldsSeq(strings.ReplaceAll(command, "PASSWORD", password)) {
+		args = append(args, word)
+	}
+	for _, c := range admins {
+		do(t, c, args...)
+	}
+}
+
+func TestFullACL(t *testing.T) {
+	admins := start(t, 3)
+	setUser(t, admins, documentedACL(t, "locks-full"))
+	cycle(t, "job", openerOf(t, admins, redis.Options{Username: "locks-full", Password: password}), admins)
+
+	denials, err := admins[0].ACLLog(t.Context(), 100).Result()
+	require.NoError(t, err)
+	for _, d := range denials { // from go-redis's handshake, and from Check without the guard
+		assert.Regexp(t, `^(client|config)`, d.Object)
+	}
+}
+
+func TestSmallestACL(t *testing.T) {
+	admins := start(t, 3)
+	setUser(t, admins, documentedACL(t, "locks-min"))
+	user := redis.Options{Username: "locks-min", Password: password}
+	another, ctx := openerOf(t, admins, user), bounded(t)
+	holder := another().NewMutex("job")
+	waiter := another().NewMutex("job", redlock.WithRetryDelay(time.Millisecond, 10*time.Millisecond))
+
+	require.NoError(t, holder.Lock(ctx))
+	require.ErrorIs(t, waiter.TryLock(ctx), redlock.ErrTaken)
+	require.NoError(t, holder.Extend(ctx))
+	_, err := holder.Fence(ctx)
+	require.NoError(t, err)
+	polled := make(chan error, 1)
+	go func() { polled <- waiter.Lock(ctx) }()
+	eventually(t, "the waiter is denied its place in the queue", func() bool {
+		return slices.ContainsFunc(admins[0].ACLLog(ctx, 100).Val(), func(d *redis.ACLLogEntry) bool {
+			return d.Object == "zadd" && d.Context == "lua"
+		})
+	})
+	require.NoError(t, holder.Unlock(ctx))
+	require.NoError(t, <-polled)
+	require.NoError(t, waiter.Unlock(ctx))
+	awaitFree(t, "job", admins)
+
+	expect(t, open(t, connect(admins[:1], user)), true, redlock.ProblemLimited, redlock.ProblemLimited, redlock.ProblemUnknown)
+}
+
+func TestSmallestACLHasNothingToSpare(t *testing.T) {
+	admins := start(t, 1)
+	acl := documentedACL(t, "locks-min")
+	commands := regexp.MustCompile(`\+\S+`).FindAllString(acl, -1)
+	require.NotEmpty(t, commands)
+	for _, command := range commands {
+		setUser(t, admins, acl+" -"+command[1:])
+		do(t, admins[0], "script", "flush")
+		m := open(t, connect(admins, redis.Options{Username: "locks-min", Password: password})).NewMutex(command)
+		ctx := bounded(t)
+		require.Error(t, errors.Join(m.Lock(ctx), m.Extend(ctx), m.Unlock(ctx)), "without %s", command)
+	}
+}
