@@ -1,0 +1,189 @@
+// Package examples_test runs the examples as a user does. It lives outside their
+// directories, so that each of them can be copied out of the repository.
+package examples_test
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redlock/redlock/internal/testenv"
+)
+
+// Every example, and a part of what it prints with no set-up.
+var examples = map[string]string{
+	"cron":       "the job ran once per tick",
+	"fencing":    `the store refused A's write, and still has "written by B"`,
+	"httpserver": "503 Service Unavailable",
+	"inspect":    `lock "demo": held by "worker-1"`,
+	"leader":     "three leaders in turn",
+	"longjob":    "both jobs kept the lock",
+	"observe":    "event.kind=node_down",
+	"quickstart": "a node died, and the other four carry on\ncounter is 100, want 100",
+	"unittest":   "rebuilt the index",
+}
+
+// programs is the directory of the built examples.
+type programs string
+
+func build(t *testing.T) programs {
+	// Listing the sources makes go test drop its cached result when one changes.
+	require.NoError(t, filepath.WalkDir("..", func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() && path != ".." && strings.HasPrefix(d.Name(), ".") {
+			return fs.SkipDir
+		}
+		return err
+	}))
+	dir := t.TempDir()
+	out, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", dir, "./...").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return programs(dir)
+}
+
+// run returns the output of an example that must exit with this code.
+func (p programs) run(t *testing.T, code int, nodes, name string, args ...string) string {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, filepath.Join(string(p), name), args...)
+	cmd.Env = append(os.Environ(), "REDLOCK_NODES="+nodes)
+	out, err := cmd.CombinedOutput()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		require.NoError(t, err)
+	}
+	require.Equal(t, code, cmd.ProcessState.ExitCode(), "%s", out)
+	return string(out)
+}
+
+func TestExamples(t *testing.T) {
+	p := build(t)
+	built, err := os.ReadDir(string(p))
+	require.NoError(t, err)
+	require.Len(t, built, len(examples), "every example must be listed")
+
+	parallel := func(name string, test func(*testing.T)) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
+	for name, want := range examples {
+		parallel(name, func(t *testing.T) { assert.Contains(t, p.run(t, 0, "", name), want) })
+	}
+	parallel("real servers", p.testRealServers)
+	parallel("wrong password", p.testWrongPassword)
+	parallel("no majority", p.testNoMajority)
+	parallel("broken lock", p.testBrokenLock)
+	parallel("bad entries", p.testBadEntries)
+}
+
+func (p programs) testRealServers(t *testing.T) {
+	addrs := testenv.Addrs(testenv.Servers(t, 2))
+	locked := testenv.Servers(t, 1, "--requirepass", "se,cret")[0]
+	nodes := " " + addrs[0] + " , redis://" + addrs[1] + "/0,redis://:se%2Ccret@" + locked.Addr + ", "
+
+	out := p.run(t, 0, nodes, "quickstart")
+	assert.Contains(t, out, "using 3 nodes")
+	assert.Contains(t, out, "counter is 100, want 100")
+	for _, c := range testenv.Clients(t, addrs) {
+		assert.Contains(t, c.Info(t.Context(), "commandstats").Val(), "cmdstat_set:", "it is up, and was used")
+		require.NoError(t, c.Set(t.Context(), "taken", "token", time.Hour).Err())
+	}
+
+	out = p.run(t, 0, nodes, "inspect", "taken", "free")
+	assert.Contains(t, out, locked.Addr)
+	assert.Contains(t, out, `lock "taken": held`)
+	assert.Contains(t, out, `lock "free": no holder`)
+	assert.Contains(t, p.run(t, 1, nodes, "inspect", ""), "the name is empty")
+}
+
+func (p programs) testWrongPassword(t *testing.T) {
+	s := testenv.Servers(t, 1, "--requirepass", "right")[0]
+	for _, name := range []string{"quickstart", "inspect"} {
+		out := p.run(t, 1, "redis://:hunter2@"+s.Addr, name)
+		assert.Contains(t, out, "WRONGPASS")
+		assert.NotContains(t, out, "hunter2")
+	}
+}
+
+func (p programs) testNoMajority(t *testing.T) {
+	servers := testenv.Servers(t, 3)
+	servers[0].Kill()
+	servers[1].Freeze()
+	// The dead one is given as a rediss:// URL, which must get as far as dialling.
+	nodes := "rediss://" + strings.Join(testenv.Addrs(servers), ",")
+	for _, name := range []string{"quickstart", "inspect"} {
+		out := p.run(t, 1, nodes, name)
+		assert.Contains(t, out, "no quorum")
+		assert.Contains(t, out, servers[0].Addr)
+	}
+}
+
+// A node that grants every SET is no lock, and the count must show it.
+func (p programs) testBrokenLock(t *testing.T) {
+	node := miniredis.RunT(t)
+	node.Server().SetPreHook(func(peer *server.Peer, cmd string, args ...string) bool {
+		switch {
+		case cmd == "SET":
+			peer.WriteOK()
+		case strings.HasPrefix(cmd, "EVAL") && args[1] == "2": // a release names the lock and its queue
+			peer.WriteInt(1)
+		default:
+			return false
+		}
+		return true
+	})
+	assert.Contains(t, p.run(t, 1, node.Addr(), "quickstart"), "updates were lost")
+}
+
+func (p programs) testBadEntries(t *testing.T) {
+	good := miniredis.RunT(t).Addr()
+	for entry, want := range map[string]string{
+		"nonsense":                         `entry 2, "nonsense"`,
+		"host:port":                        `entry 2, "host:port"`,
+		"host:70000":                       `entry 2, "host:70000"`,
+		":6379":                            `entry 2, ":6379"`,
+		"redis://":                         `entry 2, "redis://"`,
+		"http://:hunter2@host:1":           `entry 2, "http://***@host:1"`,
+		"redis://:hunter2@host:1/db":       `entry 2, "redis://***@host:1/db"`,
+		"redis://:hunter2%@host:1":         `entry 2, "redis://***@host:1"`,
+		"redis://me:1#hunter2@host:1":      `entry 2, "redis://***@host:1"`,
+		"redis://me:hunter2":               `entry 2, "redis://me:***"`,
+		"redis://me@host?password=hunter2": `entry 2, "redis://***@host?***"`,
+		"me:hunter2@host:1":                `entry 2, "***@host:1"`,
+		"redis://me:1,hunter2,x@host:1":    `entry 4, "***@host:1"`,
+		good:                               "the same address",
+	} {
+		out := p.run(t, 1, good+","+entry, "quickstart")
+		assert.Contains(t, out, want)
+		assert.NotContains(t, out, "hunter2")
+	}
+	assert.Contains(t, p.run(t, 1, " , ", "quickstart"), "lists no nodes")
+}
+
+func TestExamplesCanBeCopied(t *testing.T) {
+	const imports = `{{if eq .Name "main"}}{{.Imports}} {{.TestImports}} {{.XTestImports}}{{end}}`
+	out, err := exec.Command("go", "list", "-f", imports, "./...").Output()
+	require.NoError(t, err)
+	assert.Contains(t, string(out), "/redlocktest")
+	assert.NotContains(t, string(out), "/internal/")
+	assert.NotContains(t, string(out), "/examples/")
+
+	// That is why these two have a copy each.
+	original, err := os.ReadFile("quickstart/nodes.go")
+	require.NoError(t, err)
+	duplicate, err := os.ReadFile("inspect/nodes.go")
+	require.NoError(t, err)
+	assert.Equal(t, string(original), string(duplicate))
+}
