@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/redlock/redlock/internal/testenv"
+)
+
+// The faults in this file strike at whatever is going on. Where those of one round
+// share a target, the first to end may end the other too.
+
+func onNodes(n int, inject func(*run, context.Context, []int, time.Duration) bool) func(*run, context.Context, fault) bool {
+	return func(r *run, ctx context.Context, f fault) bool { return inject(r, ctx, f.nodes[:n], f.length) }
+}
+
+func (r *run) restart(ctx context.Context, nodes []int, downtime time.Duration) bool {
+	for _, n := range nodes {
+		r.servers[n].Kill()
+	}
+	sleep(ctx, downtime)
+	for _, n := range nodes {
+		if err := r.servers[n].Restart(); err != nil {
+			r.abort(err)
+			return false
+		}
+	}
+	return true
+}
+
+func (r *run) freeze(ctx context.Context, nodes []int, length time.Duration) bool {
+	for _, n := range nodes {
+		r.servers[n].Freeze()
+		defer r.servers[n].Thaw()
+	}
+	return sleep(ctx, length)
+}
+
+func (r *run) flushScripts(ctx context.Context, f fault) (flushed bool) {
+	for _, n := range f.nodes {
+		flushed = r.admin[n].ScriptFlush(ctx).Err() == nil || flushed
+		sleep(ctx, f.length/(2*nodeCount))
+	}
+	return flushed
+}
+
+// cut cuts a client from nodes until heal is called.
+func (r *run) cut(slot int, nodes []int) (heal func()) {
+	for _, n := range nodes {
+		r.links[slot][n].Cut()
+	}
+	return func() {
+		for _, n := range nodes {
+			r.links[slot][n].Heal()
+		}
+	}
+}
+
+func (r *run) cutLink(ctx context.Context, f fault) bool {
+	defer r.cut(f.slot, f.nodes[:1])()
+	return sleep(ctx, f.length)
+}
+
+func (r *run) isolateClient(ctx context.Context, f fault) bool {
+	defer r.cut(f.slot, f.nodes[:majority])()
+	return sleep(ctx, f.length)
+}
+
+// delayClient gives round trips from a few milliseconds to about the node timeout.
+func (r *run) delayClient(ctx context.Context, f fault) bool {
+	for rank, n := range f.nodes {
+		r.links[f.slot][n].Delay(time.Duration(rank)*nodeTimeout/10, nodeTimeout/10)
+		defer r.links[f.slot][n].Heal()
+	}
+	return sleep(ctx, f.length)
+}
+
+// delayNode gives round trips on both sides of the node timeout.
+func (r *run) delayNode(ctx context.Context, f fault) bool {
+	for _, links := range r.links {
+		links[f.nodes[0]].Delay(0, nodeTimeout)
+		defer links[f.nodes[0]].Heal()
+	}
+	return sleep(ctx, f.length)
+}
+
+// loseReplies lets scripts run on a majority, and drops connections in place of their replies.
+func (r *run) loseReplies(ctx context.Context, f fault) bool {
+	const volleys = 20
+	links := r.links[f.slot]
+	lost := func() (n int) {
+		for _, l := range links {
+			n += l.Lost()
+		}
+		return n
+	}
+	before := lost()
+	for range volleys {
+		for _, n := range f.nodes[:majority] {
+			links[n].LoseReply("eval")
+		}
+		sleep(ctx, f.length/volleys)
+	}
+	for _, n := range f.nodes[:majority] {
+		links[n].Heal()
+	}
+	return lost() > before
+}
+
+func (r *run) pauseClient(ctx context.Context, f fault) bool {
+	p := r.slots[f.slot].Load()
+	testenv.Pause(p.os)
+	defer testenv.Resume(p.os)
+	return sleep(ctx, f.length)
+}
+
+func (r *run) killClient(ctx context.Context, f fault) bool {
+	return r.replace(r.slots[f.slot].Load()) && sleep(ctx, f.length/2)
+}

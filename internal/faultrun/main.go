@@ -1,0 +1,128 @@
+// Command faultrun injects faults into five real Redis servers, several client
+// processes and the links between them, records every hold, and checks the record:
+//
+//	go run ./internal/faultrun [-duration 45s] [-seed N] [-expire-early] [-v]
+//
+// It fails if two holds of a name overlap, if fences do not rise in the order of
+// the holds, if a store that checks fences loses an update, or if a call returns
+// an error that it should not. Once the faults stop, every client must get every
+// lock again, and no key or goroutine may be left. A run also fails if it proved
+// too little: too few holds, a kind of fault that never took effect, or no late
+// write for the store to refuse.
+//
+// With -expire-early, nodes drop keys before their time, as after a clock jump.
+// That is outside the algorithm's assumptions, so the run must find holds that
+// overlap, and every other check must still pass.
+//
+// The seed fixes the order, targets and lengths of the faults, but not how they
+// interleave with the clients. The run needs Linux, redis-server or the server
+// that REDLOCK_TEST_SERVER names, and a wall clock that is not stepped meanwhile,
+// since keys expire by it. All clients share that clock, so the run says nothing
+// about fences under clock skew.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+)
+
+const (
+	nodeCount   = 5
+	majority    = nodeCount/2 + 1
+	clientCount = 4
+	workerCount = 2 // in each client
+
+	// The restart guard rounds up to whole seconds. A TTL just under one leaves it
+	// the least slack.
+	ttl         = 900 * time.Millisecond
+	nodeTimeout = 250 * time.Millisecond
+
+	// patience bounds each wait for something that must happen.
+	patience = 30 * time.Second
+	// Every hold stays in memory, at some 50 bytes.
+	maxDuration = 4 * time.Hour
+)
+
+var names = [...]string{"red", "green", "blue"}
+
+type options struct {
+	duration    time.Duration
+	seed        uint64
+	expireEarly bool
+	verbose     bool
+}
+
+func main() {
+	logging.Disable() // go-redis logs every failed dial
+	var err error
+	if spec := os.Getenv(clientEnv); spec != "" {
+		err = runClient(spec)
+	} else {
+		err = runParent()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "faultrun:", err)
+		os.Exit(1)
+	}
+}
+
+func runParent() error {
+	var o options
+	flag.DurationVar(&o.duration, "duration", 45*time.Second, "how long to inject faults; longer if some kind has not had its turn")
+	flag.Uint64Var(&o.seed, "seed", 0, "seed of the fault schedule; 0 picks one")
+	flag.BoolVar(&o.expireEarly, "expire-early", false, "expire keys early, and require holds that overlap")
+	flag.BoolVar(&o.verbose, "v", false, "print each fault when it ends")
+	flag.Parse()
+	switch {
+	case flag.NArg() > 0:
+		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	case o.duration <= 0 || o.duration > maxDuration:
+		return fmt.Errorf("-duration must be positive and at most %v", maxDuration)
+	case o.seed == 0:
+		o.seed = 1 + rand.Uint64N(1e9)
+	}
+	fmt.Printf("faultrun -seed %d -duration %v -expire-early=%t\n", o.seed, o.duration, o.expireEarly)
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	h, err := execute(ctx, o)
+	if err != nil {
+		return err
+	}
+	problems := h.check()
+	h.summarize(os.Stdout)
+	if len(problems) > 0 {
+		h.explain(os.Stdout, problems)
+		return errors.New("FAIL")
+	}
+	fmt.Println("PASS")
+	return nil
+}
+
+// sleep waits for d, and reports whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// await reports whether cond came true within limit.
+func await(ctx context.Context, limit time.Duration, cond func() bool) bool {
+	for deadline := time.Now().Add(limit); !cond(); {
+		if time.Now().After(deadline) || !sleep(ctx, 5*time.Millisecond) {
+			return false
+		}
+	}
+	return true
+}
