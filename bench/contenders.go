@@ -74,6 +74,7 @@ type tuning struct {
 	pool           int
 	contextTimeout bool
 	retry          time.Duration // the longest delay; tries are then unlimited
+	timeoutFactor  float64       // the share of the TTL that an attempt may take
 	autoPipeline   bool
 	fullDuplex     bool // of the AutoPipeline
 }
@@ -89,6 +90,7 @@ func (c tuning) String() string {
 	add(c.pool > 0, fmt.Sprint("pool of ", c.pool))
 	add(c.contextTimeout, "ContextTimeoutEnabled")
 	add(c.retry > 0, fmt.Sprint("retry within ", c.retry))
+	add(c.timeoutFactor > 0, fmt.Sprint("timeout factor ", c.timeoutFactor))
 	add(c.fullDuplex, "full duplex")
 	return cmp.Or(strings.Join(parts, " + "), "defaults")
 }
@@ -118,6 +120,9 @@ func (c tuning) options() []redsync.Option {
 	var opts []redsync.Option
 	if c.failFast {
 		opts = append(opts, redsync.WithFailFast(true))
+	}
+	if c.timeoutFactor > 0 {
+		opts = append(opts, redsync.WithTimeoutFactor(c.timeoutFactor))
 	}
 	if c.retry > 0 {
 		delay := func(int) time.Duration { return rand.N(c.retry) }

@@ -27,9 +27,17 @@ var (
 		{autoPipeline: true}, {autoPipeline: true, failFast: true},
 		{autoPipeline: true, fullDuplex: true}, {autoPipeline: true, fullDuplex: true, failFast: true},
 	}
+	forFlood  = []tuning{{pool: 256}, {timeoutFactor: 0.5}, {timeoutFactor: 0.5, pool: 64}}
 	forFrozen = []tuning{{failFast: true}, {failFast: true, contextTimeout: true}, {failFast: true, contextTimeout: true, pool: 4}}
-	forWaits  = []tuning{{retry: 2 * time.Millisecond}, {retry: 10 * time.Millisecond}, {retry: 50 * time.Millisecond}, {failFast: true, retry: 10 * time.Millisecond}}
-	forFaults = []tuning{{failFast: true, contextTimeout: true}, {failFast: true, contextTimeout: true, retry: 20 * time.Millisecond}}
+	forWaits  = []tuning{
+		{}, {retry: 2 * time.Millisecond}, {retry: 10 * time.Millisecond}, {retry: 50 * time.Millisecond},
+		{failFast: true, retry: 10 * time.Millisecond},
+	}
+	forFaults = []tuning{
+		{failFast: true, contextTimeout: true},
+		{failFast: true, contextTimeout: true, timeoutFactor: 0.002},
+		{failFast: true, contextTimeout: true, timeoutFactor: 0.002, retry: 50 * time.Millisecond},
+	}
 )
 
 func plain(name string, run func(*trial)) row { return row{name, []variant{{run: run}}} }
@@ -77,7 +85,7 @@ func freeLoads() []load {
 		},
 	}, {
 		name: "flood", title: "2,560 callers", stretch: 2, metrics: pairMetrics,
-		rows: versus(flood, []tuning{{pool: 64}, {pool: 256}, {failFast: true, pool: 256}},
+		rows: versus(flood, forFlood,
 			flood.redsync(pipelined, forPipelines[0], forPipelines[2]), many.row(at256, library())),
 		targets: []target{ratio(pairRate, ours, at256).must(atLeast, 0.8), failedCalls(ours).must(atMost, 0)},
 	}, {
@@ -85,7 +93,7 @@ func freeLoads() []load {
 		rows:    versus(farNodes, forOneCaller[:2]),
 		targets: []target{ratio(lockMedian, ours, theirs).must(atMost, 1.15)},
 	}, {
-		name: "frozen", title: "Two nodes frozen, 16 callers", stretch: 3, chart: pairRate,
+		name: "frozen", title: "Two nodes frozen, 16 callers", stretch: 4, chart: pairRate,
 		metrics: []metric{pairRate, healthyRate, ofHealthy, moreRoutines, heapGrowth},
 		rows:    versus(frozenPair, forFrozen),
 		targets: []target{
@@ -136,7 +144,7 @@ func waitingLoads() []load {
 		rows:    versus(handover, forWaits),
 		targets: []target{ratio(handoverMedian, theirs, ours).must(atLeast, 30)},
 	}, {
-		name: "contend", title: "8 clients × 4 callers on one lock", stretch: 5, chart: waitP99,
+		name: "contend", title: "8 clients × 4 callers on one lock", stretch: 6, chart: waitP99,
 		metrics: append(metrics, commandRate),
 		rows:    versus(contention{callers: 4}.run, forWaits),
 		targets: []target{
@@ -173,7 +181,7 @@ func scaleLoads() []load {
 		rows:    []row{plain(manyNames, bystander(5000)), plain(idle, bystander(0))},
 		targets: []target{ratio(lockMedian, manyNames, idle).must(atMost, 2)},
 	}, {
-		name: "keepalive", title: "Locks kept alive", stretch: 14, once: true, metrics: []metric{perLock, lost, commandRate, routinesLeft, retired},
+		name: "keepalive", title: "Locks kept alive", stretch: 18, once: true, metrics: []metric{perLock, lost, commandRate, routinesLeft, retired},
 		rows: []row{plain(manyLocks, keptAlive(10_000)), plain(someLocks, keptAlive(1000))},
 		targets: []target{
 			value(lost, manyLocks).must(atMost, 0),

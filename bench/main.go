@@ -48,7 +48,7 @@ func parseFlags() config {
 	flag.TextVar(c.loads, "loads", c.loads, "`regexp` that selects among: "+loadNames())
 	flag.TextVar(c.contenders, "contenders", c.contenders, "`regexp` that selects the rows of each table")
 	flag.IntVar(&c.rounds, "rounds", 5, "rounds; a long load runs half as many, rounded up")
-	flag.DurationVar(&c.duration, "duration", 800*time.Millisecond, "measured time of a round; a long load takes a multiple")
+	flag.DurationVar(&c.duration, "duration", 600*time.Millisecond, "measured time of a round; a long load takes a multiple")
 	flag.StringVar(&c.cpuProfile, "cpuprofile", "", "write a CPU profile to `file`")
 	flag.StringVar(&c.memProfile, "memprofile", "", "write an allocation profile to `file`")
 	flag.StringVar(&c.chart, "chart", "", "draw an SVG chart in `file`")

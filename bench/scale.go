@@ -88,8 +88,10 @@ func keptAlive(locks int) func(*trial) {
 		r := t.redlock(t.addrs())
 		mutexes, jobs := make([]*redlock.Mutex, locks), make([]context.Context, locks)
 		goroutines := runtime.NumGoroutine()
+		quiet := func() bool { return runtime.NumGoroutine() <= goroutines }
 		// Connections are opened first, so that their buffers do not count as the locks'.
 		t.each(1000, func(int) { t.ok(pair(t.ctx, redlockLocker(r))) })
+		waitFor(t.ctx, 3*time.Second, quiet)
 		heap, stacks := memory()
 
 		t.each(locks, func(i int) {
@@ -114,7 +116,7 @@ func keptAlive(locks int) func(*trial) {
 			t.values[lost] = float64(losses.Load())
 		}
 		start := time.Now()
-		if waitFor(t.ctx, 3*time.Second, func() bool { return runtime.NumGoroutine() <= goroutines }) {
+		if waitFor(t.ctx, 3*time.Second, quiet) {
 			t.values[retired] = time.Since(start).Seconds() * 1000
 		}
 		t.values[routinesLeft] = float64(max(0, runtime.NumGoroutine()-goroutines))
