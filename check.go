@@ -17,8 +17,6 @@ import (
 	"github.com/redlock/redlock/internal/quorum"
 )
 
-const opCheck = "check"
-
 // Report is what [Redlock.Check] found.
 type Report struct {
 	// Nodes is in the order of the clients.

@@ -31,9 +31,9 @@ func must(err error) {
 	}
 }
 
-func ship(context.Context) error {
-	fmt.Println("shipping order 42")
-	return nil
+func ship(ctx context.Context, order int) error {
+	fmt.Println("shipping order", order)
+	return ctx.Err()
 }
 
 func shipOnce(ctx context.Context, addrs []string) error {
@@ -48,7 +48,7 @@ func shipOnce(ctx context.Context, addrs []string) error {
 	defer locks.Close()
 
 	return locks.NewMutex("order:42").Do(ctx, func(ctx context.Context) error {
-		return ship(ctx) // the lock is renewed meanwhile; ctx ends if it is lost
+		return ship(ctx, 42) // the lock is renewed meanwhile; ctx ends if it is lost
 	})
 }
 
@@ -76,7 +76,7 @@ func shipInSteps(ctx context.Context, locks *redlock.Redlock) (err error) {
 	}
 	step, cancel := context.WithDeadline(ctx, m.Until()) // the lock is safe until then
 	defer cancel()
-	return ship(step)
+	return ship(step, 42)
 }
 
 func ExampleMutex_Lock() {
@@ -157,7 +157,7 @@ func ExampleRedlock_Inspect() {
 func ExampleWithObserver() {
 	locks, stop := start(redlock.WithObserver(func(e redlock.Event) { fmt.Println(e.Kind, e.Name) }))
 	defer stop()
-	must(locks.NewMutex("order:42").Do(context.Background(), ship))
+	must(locks.NewMutex("order:42").Do(context.Background(), func(ctx context.Context) error { return ship(ctx, 42) }))
 	// Output:
 	// acquired order:42
 	// shipping order 42

@@ -89,8 +89,11 @@ func TestCluster(t *testing.T) {
 		stillHeld := func() {
 			t.Helper()
 			require.NoError(t, m.Extend(ctx))
-			// While the slot is on its way, the server turns away scripts with two keys.
-			require.Regexp(t, "lock is taken|TRYAGAIN", rival.TryLock(ctx))
+			// While the slot is on its way, the server turns away the clean-up, which has
+			// two keys. That must not count as a failure of the node.
+			for range 5 {
+				require.ErrorIs(t, rival.TryLock(ctx), redlock.ErrTaken)
+			}
 		}
 		require.NoError(t, m.Lock(ctx))
 		stillHeld()
