@@ -25,8 +25,9 @@ const (
 	// EventReleaseUnconfirmed has the time held as Duration, and Err. The work was
 	// valid, but the lock may stay taken until its TTL ends.
 	EventReleaseUnconfirmed EventKind = "release_unconfirmed"
-	// EventNodeDown has the cause as Err. It comes once for each change. Nodes
-	// are watched only through the calls that use them.
+	// EventNodeDown has the cause as Err. It comes once when a node fails, or is
+	// silent for longer than the Redlock's default node timeout. Nodes are
+	// watched only through the calls that use them.
 	EventNodeDown EventKind = "node_down"
 	// EventNodeUp follows EventNodeDown when the node answers in time again.
 	EventNodeUp EventKind = "node_up"

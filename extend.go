@@ -18,9 +18,11 @@ import (
 // standing, and after [ErrNoQuorum] another Extend may well succeed: while the
 // hold is valid, the token is put back on nodes that lack it, and those vote from
 // the next Extend on. So a hold survives a rolling restart.
-func (m *Mutex) Extend(ctx context.Context) error { return m.extend(ctx, m.hold.Load()) }
+func (m *Mutex) Extend(ctx context.Context) error {
+	return m.extend(ctx, m.hold.Load(), m.timeout)
+}
 
-func (m *Mutex) extend(ctx context.Context, h *hold.Hold) error {
+func (m *Mutex) extend(ctx context.Context, h *hold.Hold, timeout time.Duration) error {
 	if err := m.usable(ctx, opExtend, h); err != nil {
 		return err
 	}
@@ -28,7 +30,7 @@ func (m *Mutex) extend(ctx context.Context, h *hold.Hold) error {
 		return m.fail(opExtend, ErrExtendLimit, nil)
 	}
 	start := time.Now()
-	if _, err := m.confirm(ctx, opExtend, h, m.extendCommand(h.Token)); err != nil {
+	if _, err := m.confirm(ctx, opExtend, h, m.extendCommand(h.Token), timeout); err != nil {
 		return err
 	}
 	if found := h.Extend(start.Add(m.validity(0))); found != hold.Live {
@@ -51,11 +53,11 @@ func (m *Mutex) usable(ctx context.Context, op string, h *hold.Hold) error {
 
 // confirm sends cmd, to which a node says yes only if it has h's token, and
 // returns no error if a majority did. The caller must check that h is still valid.
-func (m *Mutex) confirm(ctx context.Context, op string, h *hold.Hold, cmd node.Command) (*fanout.Ballot, error) {
+func (m *Mutex) confirm(ctx context.Context, op string, h *hold.Hold, cmd node.Command, timeout time.Duration) (*fanout.Ballot, error) {
 	var b *fanout.Ballot
 	state, ended := h.WhileValid(func(until time.Time) {
 		q := fanout.Question{Op: m.op(time.Now(), cmd), Read: readVote, Rule: ruleConfirm}
-		q.Timeout = min(q.Timeout, until.Sub(q.Start))
+		q.Timeout = min(timeout, until.Sub(q.Start))
 		b = m.r.nodes.Ask(q)
 	})
 	if !state.Valid() {

@@ -81,7 +81,7 @@ func WithDriftFactor(f float64) MutexOption {
 // [Mutex.Lock] that is not woken by a release. The default is 50 ms to 250 ms,
 // and 0 < minimum ≤ maximum. Pauses are stretched so that one Redlock polls about
 // 1,000 times a second at most. Of its callers that wait for one name, only the
-// first polls.
+// first makes attempts, with its own options, and its failures count for them all.
 func WithRetryDelay(minimum, maximum time.Duration) MutexOption {
 	return mutexOption(func(s *settings) { s.retry = wait.Delay{Min: minimum, Max: maximum} })
 }

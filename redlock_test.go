@@ -43,6 +43,7 @@ func TestNewRefusesBadClients(t *testing.T) {
 		"client 0 is nil": {nil},
 		"client 1 is nil": {client, (*redis.Client)(nil)},
 		"nil inside":      {wrapper{}},
+		"0 is nil inside": {struct{ redis.UniversalClient }{}},
 		"same client":     {client, client},
 		"same address":    {client, wrapper{otherDB}},
 		"Ring":            {ring},

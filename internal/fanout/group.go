@@ -16,16 +16,16 @@ type Group struct {
 	nodes   []*node.Node
 }
 
-// New checks the clients and returns their group. It does no I/O. onChange
-// hears the cause when a node goes down, and nil when it comes up.
-func New(clients []redis.UniversalClient, onChange func(addr string, cause error)) (*Group, error) {
+// New checks the clients and returns their group. It does no I/O. patience
+// and onChange are as for node.New.
+func New(clients []redis.UniversalClient, patience time.Duration, onChange func(addr string, cause error)) (*Group, error) {
 	servers, err := identify(clients)
 	if err != nil {
 		return nil, err
 	}
 	g := &Group{Servers: servers}
 	for i, s := range servers {
-		g.nodes = append(g.nodes, node.New(s.Client, i, func(cause error) { onChange(s.Addr, cause) }))
+		g.nodes = append(g.nodes, node.New(s.Client, i, patience, func(cause error) { onChange(s.Addr, cause) }))
 	}
 	return g, nil
 }
@@ -76,7 +76,7 @@ func (g *Group) TellAll(op *node.Op) {
 }
 
 // Close waits, for timeout at most, until busy is false and what is queued has
-// been delivered. Nodes in trouble get only a moment. Ask still works afterwards.
+// been delivered. A minority in trouble gets only a moment. Ask still works afterwards.
 func (g *Group) Close(timeout time.Duration, busy func() bool) {
 	const moment = 50 * time.Millisecond
 	for _, n := range g.nodes {
@@ -85,8 +85,9 @@ func (g *Group) Close(timeout time.Duration, busy func() bool) {
 	start := time.Now()
 	for now := start; now.Sub(start) < timeout; now = time.Now() {
 		waiting := busy()
+		forAll := now.Sub(start) < moment || !g.Healthy(now, timeout)
 		for _, n := range g.nodes {
-			waiting = waiting || n.Busy() && (now.Sub(start) < moment || n.Trouble(now, timeout) == nil)
+			waiting = waiting || n.Busy() && (forAll || n.Trouble(now, timeout) == nil)
 		}
 		if !waiting {
 			return

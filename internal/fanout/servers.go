@@ -54,7 +54,8 @@ func identify(clients []redis.UniversalClient) ([]Server, error) {
 	return servers, nil
 }
 
-// describe goes by methods, not types, so that it sees through a struct that embeds a client.
+// describe goes by methods, not types, so that it sees through a struct that embeds
+// a concrete client. Behind an embedded interface, it learns nothing.
 func describe(c redis.UniversalClient, i int) (s Server, addrs []string, err error) {
 	if v := reflect.ValueOf(c); c == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return s, nil, errors.New("is nil")
@@ -64,6 +65,7 @@ func describe(c redis.UniversalClient, i int) (s Server, addrs []string, err err
 			err = errors.New("is nil inside, or was not made by go-redis")
 		}
 	}()
+	c.Pipeline() // if this panics, better here than in a worker
 	s = Server{Client: c, Addr: fmt.Sprintf("client %d", i)}
 	switch c := c.(type) {
 	case interface{ Options() *redis.RingOptions }:

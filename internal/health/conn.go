@@ -18,7 +18,7 @@ type conn struct {
 }
 
 func dial(client redis.UniversalClient, patience time.Duration) *conn {
-	return &conn{client: client, node: node.New(client, 0, func(error) {}), patience: patience}
+	return &conn{client: client, node: node.New(client, 0, patience, func(error) {}), patience: patience}
 }
 
 func (c *conn) close() { c.node.Close() }

@@ -31,6 +31,7 @@ type Hold struct {
 	extensions int // left
 	fence      int64
 	lost       bool
+	reported   bool // Lose has been called
 	released   bool
 	done       chan struct{} // made on demand
 	keeper     *keeper       // nil until Keep
@@ -126,8 +127,8 @@ func (h *Hold) Disown() {
 func (h *Hold) Lose(cause error) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	news := !h.lost
-	h.lost = true
+	news := !h.reported
+	h.lost, h.reported = true, true
 	h.end(cause)
 	return news
 }

@@ -93,7 +93,7 @@ func run(t *testing.T, test func(*testing.T, *Node, *server)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &server{}
 		s.set(time.Millisecond, nil)
-		n := New(s, 0, func(error) {})
+		n := New(s, 0, timeout, func(error) {})
 		test(t, n, s)
 		s.set(time.Millisecond, nil)
 		time.Sleep(time.Hour)
@@ -202,6 +202,20 @@ func TestWhatIsOwedAfterAFailure(t *testing.T) {
 			require.Equal(t, owed, s.log(), "after %v", cause)
 		})
 	}
+}
+
+func TestADeadNodeIsRarelyDialledForWhatItIsOwed(t *testing.T) {
+	run(t, func(t *testing.T, n *Node, s *server) {
+		s.set(time.Millisecond, errRefused)
+		send(n, "key", "undo", func(op *Op) { op.Undoes = Trace{1} })
+		time.Sleep(time.Minute)
+		s.mu.Lock()
+		require.Less(t, s.pipelines, 20)
+		s.mu.Unlock()
+		s.set(time.Millisecond, nil)
+		time.Sleep(time.Minute)
+		require.Equal(t, []string{"undo"}, s.log())
+	})
 }
 
 func TestAFailureIsBelievedOnlyWhileItIsFresh(t *testing.T) {

@@ -70,8 +70,8 @@ func (n *Node) tend() {
 	n.queue = queue{} // a map keeps the memory of its largest burst
 }
 
-// probeIfDue probes only for the sake of a sender or of something owed: go-redis
-// logs every failed dial, and is slower to redial after many.
+// probeIfDue probes for the sake of a sender, or ever more rarely for something
+// owed: go-redis logs every failed dial, and after many is slow to dial at all.
 func (n *Node) probeIfDue(now time.Time, urgent bool) {
 	u := &n.upkeep
 	owed := n.health.failure != nil && len(n.queue.ready) > 0
@@ -79,7 +79,11 @@ func (n *Node) probeIfDue(now time.Time, urgent bool) {
 		return
 	}
 	since := now.Sub(u.probedAt)
-	if u.probes == 0 && since < tick && !urgent {
+	gap := tick
+	if !u.probeWanted && dialFailed(n.health.failure) {
+		gap = max(tick, u.probedAt.Sub(n.health.outageAt)/2)
+	}
+	if u.probes == 0 && since < gap && !urgent {
 		return
 	}
 	u.probeWanted = false

@@ -362,3 +362,13 @@ func TestMinHoldRunsACronJobOnce(t *testing.T) {
 	require.Equal(t, 1, runs)
 	f.await("the key ends with the minimum hold", func(c *redis.Client) bool { return c.PTTL(f.ctx, "cron").Val() <= forever })
 }
+
+func TestKeepAliveRepairsInTimeWithALongNodeTimeout(t *testing.T) {
+	f := newFleet(t, 5)
+	m := f.lockEverywhere(f.redlock(), "job", brief(4*time.Second)...)
+	f.run("del job", 3, 4)
+	f.freeze(0)
+	job, until := m.KeepAlive(f.ctx), m.Until()
+	eventually(t, "the renewal is decided", func() bool { return job.Err() != nil || m.Until().After(until) })
+	require.NoError(t, context.Cause(job))
+}

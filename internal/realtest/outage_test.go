@@ -339,3 +339,46 @@ func TestAFrozenNodeDoesNotHoldUpClose(t *testing.T) {
 	f.thaw(0)
 	awaitNoGoroutines(t)
 }
+
+func TestCloseDeliversWhatIsOwedAfterAnOutage(t *testing.T) {
+	f := newFleet(t, 3)
+	r, links := f.linked()
+	m := f.lockEverywhere(r, "job")
+	for _, l := range links {
+		l.Cut()
+	}
+	only(t, m.Unlock(f.ctx), redlock.ErrNoQuorum)
+	f.run("config resetstat")
+	for _, l := range links {
+		l.Heal()
+		l.Delay(50*time.Millisecond, 0)
+	}
+	// A probe from before the heal may still fail, and nothing is kept after Close.
+	f.await("a probe connects", func(c *redis.Client) bool { return f.calls(c, "hello") > 0 })
+	require.NoError(t, r.Close())
+	left := 0
+	for _, c := range f.admin {
+		left += int(c.DBSize(f.ctx).Val())
+	}
+	require.Less(t, left, 2, "a majority is free")
+}
+
+func TestAnOutageIsNotTakenOnASharedMutex(t *testing.T) {
+	f := newFleet(t, 1)
+	m := f.redlock().NewMutex("job")
+	f.kill(0)
+	f.lockInLine(m)
+	eventually(t, "TryLock learns of the outage", func() bool { return errors.Is(m.TryLock(f.ctx), redlock.ErrNoQuorum) })
+}
+
+func TestSlowNodesCountTowardsAnIncurableCause(t *testing.T) {
+	f := newFleet(t, 5)
+	f.run("acl setuser default -set", 1, 2, 3, 4)
+	f.run("config set maxmemory 1", 0)
+	var log eventLog
+	r, links := f.linked(redlock.WithObserver(log.add), redlock.WithRetryDelay(time.Second, time.Second))
+	links[3].Delay(20*time.Millisecond, 0)
+	links[4].Delay(20*time.Millisecond, 0)
+	only(t, r.NewMutex("job").Lock(f.ctx), redlock.ErrNoQuorum)
+	require.Less(t, log.of(redlock.EventNotAcquired)[0].Attempts, 5)
+}
