@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log"
 	"math/rand/v2"
@@ -32,13 +31,12 @@ type clientSpec struct {
 
 // client is a process that uses the library and tells the parent what it sees.
 type client struct {
-	number   int32
-	clock    clock
-	parent   *rpc.Client
-	locks    *redlock.Redlock
-	serial   atomic.Int32
-	stopping atomic.Bool
-	tenures  [workerCount]atomic.Pointer[tenure] // the latest of each worker
+	number  int32
+	clock   clock
+	parent  *rpc.Client
+	locks   *redlock.Redlock
+	serial  atomic.Int32
+	tenures [workerCount]atomic.Pointer[tenure] // the latest of each worker
 }
 
 func runClient(encoded string) error {
@@ -61,14 +59,18 @@ func runClient(encoded string) error {
 	var workers sync.WaitGroup
 	var stuck atomic.Bool
 	for i := range workerCount {
-		w := &worker{c, i, rand.New(rand.NewPCG(spec.Seed, uint64(spec.Number)*workerCount+uint64(i)))}
+		w := &worker{client: c, index: i, rng: rand.New(rand.NewPCG(spec.Seed, uint64(spec.Number)*workerCount+uint64(i)))}
 		workers.Go(func() {
-			for !c.stopping.Load() {
+			for w.phase == faulty {
 				w.work()
 			}
 			if err := w.lockEach(); err != nil {
 				stuck.Store(true)
 				c.complain("after the faults: %v", err)
+			}
+			// Last, since lockEach would wait out any key that the work leaves.
+			for w.phase != stopping {
+				w.work()
 			}
 		})
 	}
@@ -104,37 +106,6 @@ func (c *client) observe(e redlock.Event) {
 			t.report(func(*Hold) {})
 		}
 	}
-}
-
-// count tells the parent how a call ended, and reports whether it succeeded.
-func (c *client) count(method string, err error) bool {
-	result, expected := outcome(method, err)
-	if !expected {
-		c.complain("got a wrong error from %s: %v", method, err)
-	}
-	var stop bool
-	if c.call("Count", Call{method, result}, &stop); stop {
-		c.stopping.Store(true)
-	}
-	return err == nil
-}
-
-// outcome names err, and reports whether faults can rightly make method return it.
-func outcome(method string, err error) (name string, expected bool) {
-	waits := method == "Lock" || method == "Do"
-	switch {
-	case err == nil:
-		return succeeded, true
-	case errors.Is(err, redlock.ErrLost):
-		return "lost", method != "Lock" && method != "TryLock"
-	case errors.Is(err, context.DeadlineExceeded):
-		return "deadline", waits // only those are given one
-	case errors.Is(err, redlock.ErrTaken):
-		return "taken", method == "TryLock"
-	case errors.Is(err, redlock.ErrNoQuorum):
-		return "no quorum", true
-	}
-	return "other", false
 }
 
 // tenure is the client's side of a Hold.

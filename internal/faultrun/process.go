@@ -124,10 +124,10 @@ func (p *process) Report(hold Hold, _ *struct{}) error {
 	return nil
 }
 
-// Count counts a call, and says whether the client should finish its work.
-func (p *process) Count(c Call, stop *bool) error {
+// Count counts a call, and gives the phase of the run.
+func (p *process) Count(c Call, phase *int32) error {
 	p.record(func(h *history) { h.calls[c]++ })
-	*stop = p.run.stopping.Load()
+	*phase = p.run.phase.Load()
 	return nil
 }
 

@@ -13,6 +13,13 @@ import (
 	"github.com/redlock/redlock/internal/testenv"
 )
 
+// The phases of a run, as its clients hear of them.
+const (
+	faulty   int32 = iota
+	calm           // get every lock once, then work on
+	stopping       // finish the work
+)
+
 // run is the parent process: it owns the servers, the links, the clients and the store.
 type run struct {
 	options
@@ -28,9 +35,9 @@ type run struct {
 	started   atomic.Int32
 	processes sync.WaitGroup
 
-	readers  chan *reader  // ready only while a staged fault waits
-	stopping atomic.Bool   // tells the clients to finish their work
-	dismiss  chan struct{} // closed to let them close and exit
+	readers chan *reader // ready only while a staged fault waits
+	phase   atomic.Int32
+	dismiss chan struct{} // closed to let the clients close and exit
 
 	mu      sync.Mutex // guards history, and each process's open holds
 	history history
@@ -134,10 +141,11 @@ func (r *run) inject(ctx context.Context, f fault) bool {
 
 // windDown lets the clients prove that they have recovered, and looks at what they leave.
 func (r *run) windDown(ctx context.Context) {
+	r.phase.Store(calm)
 	// A killed client, or a SET on a broken connection, may rightly leave a key
 	// for a TTL. The work goes on until those have expired.
 	sleep(ctx, 3*ttl)
-	r.stopping.Store(true)
+	r.phase.Store(stopping)
 	if r.awaitClients(ctx, "finish its work", func(p *process) bool { return p.idle.Load() || p.exited.Load() }) {
 		r.history.leftovers = leftovers(ctx, r.admin, patience)
 	}

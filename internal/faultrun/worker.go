@@ -14,6 +14,7 @@ type worker struct {
 	*client
 	index int
 	rng   *rand.Rand
+	phase int32 // as last heard
 }
 
 // work tries for a lock once, in one of the three ways, and uses it.
@@ -116,6 +117,34 @@ func (w *worker) lockEach() error {
 		failures = errors.Join(failures, w.useIfLocked(m, name, m.Lock(ctx)))
 	}
 	return failures
+}
+
+// count tells the parent how a call ended, and reports whether it succeeded.
+func (w *worker) count(method string, err error) bool {
+	result, expected := outcome(method, err)
+	if !expected {
+		w.complain("got a wrong error from %s: %v", method, err)
+	}
+	w.call("Count", Call{method, result}, &w.phase)
+	return err == nil
+}
+
+// outcome names err, and reports whether faults can rightly make method return it.
+func outcome(method string, err error) (name string, expected bool) {
+	waits := method == "Lock" || method == "Do"
+	switch {
+	case err == nil:
+		return succeeded, true
+	case errors.Is(err, redlock.ErrLost):
+		return "lost", method != "Lock" && method != "TryLock"
+	case errors.Is(err, context.DeadlineExceeded):
+		return "deadline", waits // only those are given one
+	case errors.Is(err, redlock.ErrTaken):
+		return "taken", method == "TryLock"
+	case errors.Is(err, redlock.ErrNoQuorum):
+		return "no quorum", true
+	}
+	return "other", false
 }
 
 func (w *worker) oneIn(n int) bool { return w.rng.IntN(n) == 0 }
