@@ -1,0 +1,99 @@
+#!/usr/bin/env bash
+# Shows that the tests can fail: breaks a temporary copy of the library in each of
+# the ways below, and requires a test on real servers to catch it. It needs Go and
+# redis-server, and changes nothing in the repository.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Calls "$1" for each breakage, with its name, the test in internal/realtest that
+# must catch it, and one or more of: a file, text that is in it once, and what
+# replaces that text.
+each_breakage() {
+  "$1" 'a quorum one too small' TestEveryPatternOfVotes \
+    internal/quorum/quorum.go 'return n/2 + 1' 'return max(n/2, 1)'
+  "$1" 'no drift' TestValidityCountsFromBeforeTheSetLessDrift \
+    internal/quorum/quorum.go ' - Drift(ttl, factor)' ''
+  "$1" 'elapsed time ignored' TestValidityCountsFromBeforeTheSetLessDrift \
+    mutex.go 'm.validity(now.Sub(a.start))' 'm.validity(0)'
+  "$1" 'release without comparing the token' TestOnlyTheTokenCanExtendOrRelease \
+    scripts.go 'releaseScript = node.NewScript(luaRead' 'releaseScript = node.NewScript("local value = ARGV[1]"'
+  "$1" 'Extend after expiry' TestExtendAfterExpiryFailsThoughTheKeysRemain \
+    internal/hold/hold.go ' || time.Until(h.until) <= 0' '' \
+    extend.go 'min(q.Timeout, until.Sub(q.Start))' 'm.timeout'
+  "$1" 'the guard ignored' TestARivalAfterAnEmptyRestart \
+    scripts.go 'if uptime < tonumber(ARGV[3]) then return -1 end' ''
+  "$1" 'a fence accepted by a minority' TestAFenceNeedsAMajority \
+    extend.go 'case verdict == quorum.Won:' 'case verdict == quorum.Won, op == opFence && b.Tally()[quorum.Yes] > 0:'
+  "$1" 'no order per key' TestAReleaseNeverOvertakesItsSet \
+    scripts.go 'Key: m.key,' 'Key: format.NewToken(""),'
+}
+
+die() {
+  echo "mutate.sh: $*" >&2
+  exit 1
+}
+
+[ $# = 0 ] || die "takes no arguments"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+log=$work/log
+mkdir "$work/intact"
+cp -R go.mod go.sum ./*.go internal redlocktest "$work/intact"
+
+# Replaces $2 with $3 in the copy's file $1.
+replace() {
+  local file=$work/copy/$1 text
+  text=$(<"$file")
+  [[ $text == *"$2"* ]] || die "$1 no longer contains: $2"
+  [[ ${text#*"$2"} != *"$2"* ]] || die "$1 contains more than once: $2"
+  printf '%s\n' "${text%%"$2"*}$3${text#*"$2"}" >"$file"
+}
+
+fresh_copy() {
+  rm -rf "$work/copy"
+  cp -R "$work/intact" "$work/copy"
+}
+
+# Compiles apart from running, so that a compile error never counts as a catch.
+compile() { go -C "$work/copy" test -c -vet=off -ldflags=-w -o "$work/realtest" ./internal/realtest; }
+
+# With CI set, a missing server fails a test and does not skip it.
+run_test() { CI=true "$work/realtest" -test.v -test.timeout 2m -test.run "^$1\$" >"$log" 2>&1; }
+
+passes_unbroken() {
+  if ! run_test "$2" || ! grep -q "^--- PASS: $2 " "$log"; then
+    cat "$log" >&2
+    die "$2 does not pass on the unbroken library"
+  fi
+}
+
+is_caught() {
+  local name=$1 test=$2
+  shift 2
+  fresh_copy
+  while [ $# -gt 0 ]; do
+    replace "$1" "$2" "$3"
+    shift 3
+  done
+  compile || die "$name: the broken copy does not compile"
+  if run_test "$test"; then
+    printf 'SURVIVED  %-36s  %s\n' "$name" "$test"
+    survivors=$((survivors + 1))
+  elif grep -q "^--- FAIL: $test " "$log"; then
+    printf 'caught    %-36s  %s\n' "$name" "$test"
+    awk '$1 == "Error:" { $1 = ""; print "         " substr($0, 1, 110); exit }' "$log"
+  else
+    cat "$log" >&2
+    die "$name: $test ended without a verdict"
+  fi
+}
+
+fresh_copy
+compile
+each_breakage passes_unbroken
+echo "The tests pass on the unbroken library."
+
+survivors=0
+each_breakage is_caught
+[ "$survivors" = 0 ] || die "$survivors breakages survived"
+echo "Every breakage was caught."
