@@ -19,7 +19,7 @@ each_breakage() {
     scripts.go 'releaseScript = node.NewScript(luaRead' 'releaseScript = node.NewScript("local value = ARGV[1]"'
   "$1" 'Extend after expiry' TestExtendAfterExpiryFailsThoughTheKeysRemain \
     internal/hold/hold.go ' || time.Until(h.until) <= 0' '' \
-    extend.go 'min(q.Timeout, until.Sub(q.Start))' 'm.timeout'
+    extend.go 'until.Sub(q.Start)' 'm.timeout'
   "$1" 'the guard ignored' TestARivalAfterAnEmptyRestart \
     scripts.go 'if uptime < tonumber(ARGV[3]) then return -1 end' ''
   "$1" 'a fence accepted by a minority' TestAFenceNeedsAMajority \
