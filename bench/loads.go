@@ -131,7 +131,7 @@ func waitingLoads() []load {
 	metrics := []metric{busy, holdRate, leastShare, waitP99}
 	faulty := func(name, title string, c contention) load {
 		return load{
-			name: name, title: title, stretch: 2, metrics: metrics, rows: versus(c.run, forFaults),
+			name: name, title: title, stretch: 6, metrics: metrics, rows: versus(c.run, forFaults),
 			targets: []target{value(busy, ours).must(atLeast, 60)},
 		}
 	}

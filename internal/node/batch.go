@@ -10,16 +10,18 @@ import (
 // batch is the content of one pipeline. A worker owns it and reuses it.
 type batch struct {
 	lines     []*line
-	requests  []*Request // those of one key are adjacent
-	cmds      []once     // one for each request
-	unsettled []*Request // those that need another try
+	requests  []*Request    // those of one key are adjacent
+	cmds      []once        // one for each request
+	cmders    []redis.Cmder // the same, as go-redis takes them
+	unsettled []*Request    // those that need another try
 }
 
 func (b *batch) reset() {
 	clear(b.lines)
 	clear(b.requests)
+	clear(b.cmders)
 	clear(b.unsettled)
-	*b = batch{lines: b.lines[:0], requests: b.requests[:0], unsettled: b.unsettled[:0]}
+	*b = batch{lines: b.lines[:0], requests: b.requests[:0], cmders: b.cmders[:0], unsettled: b.unsettled[:0]}
 }
 
 // once is a command that go-redis does not repeat. A silent repeat of SET NX
@@ -35,7 +37,6 @@ func (b *batch) exec(client redis.UniversalClient) error {
 	// while blocked. Commands are not reused, since hooks may keep or edit them.
 	ctx := context.Background()
 	b.cmds = make([]once, len(b.requests))
-	cmders := make([]redis.Cmder, len(b.requests))
 	size := 0
 	for _, r := range b.requests {
 		size += r.size()
@@ -45,10 +46,10 @@ func (b *batch) exec(client redis.UniversalClient) error {
 		from := len(args)
 		args = r.appendArgs(args)
 		b.cmds[i].Cmd = *redis.NewCmd(ctx, args[from:len(args):len(args)]...)
-		cmders[i] = &b.cmds[i]
+		b.cmders = append(b.cmders, &b.cmds[i])
 	}
 	pipe := client.Pipeline()
-	_ = pipe.BatchProcess(ctx, cmders...) // only queues
+	_ = pipe.BatchProcess(ctx, b.cmders...) // only copies them
 	_, err := pipe.Exec(ctx)
 	if err == nil {
 		return nil

@@ -42,6 +42,7 @@ func (l *line) drain(visit func(*Request)) {
 type queue struct {
 	lines map[string]*line // ready or taken
 	ready []*line          // oldest first
+	spare []*line          // for reuse
 }
 
 func (q *queue) push(r *Request) {
@@ -50,11 +51,20 @@ func (q *queue) push(r *Request) {
 		if q.lines == nil {
 			q.lines = make(map[string]*line)
 		}
-		l = &line{key: r.Op.Key}
+		l = q.newLine(r.Op.Key)
 		q.lines[l.key] = l
 		q.ready = append(q.ready, l)
 	}
 	l.append(r)
+}
+
+func (q *queue) newLine(key string) *line {
+	if len(q.spare) == 0 {
+		return &line{key: key}
+	}
+	l := q.spare[len(q.spare)-1]
+	q.spare, l.key = q.spare[:len(q.spare)-1], key
+	return l
 }
 
 // take moves the oldest ready lines into b, and those of their requests that
@@ -82,6 +92,7 @@ func (q *queue) giveBack(b *batch) {
 	for _, l := range b.lines {
 		if l.head == nil {
 			delete(q.lines, l.key)
+			q.spare = append(q.spare, l)
 		} else {
 			q.ready = append(q.ready, l)
 		}
