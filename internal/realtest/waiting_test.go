@@ -273,7 +273,7 @@ func TestWaitersWithDeadlinesKeepTheLockMoving(t *testing.T) {
 	f := newFleet(t, 5)
 	ctx, stop := context.WithCancel(f.ctx)
 	var critical section
-	var holds atomic.Int64
+	var holds, expired atomic.Int64
 	var wg sync.WaitGroup
 	for range 4 {
 		r, links := f.linked()
@@ -290,6 +290,7 @@ func TestWaitersWithDeadlinesKeepTheLockMoving(t *testing.T) {
 						holds.Add(1)
 						assert.NoError(t, m.Unlock(ctx))
 					} else {
+						expired.Add(1)
 						assert.ErrorIs(t, err, ctx.Err())
 					}
 					cancel()
@@ -297,7 +298,9 @@ func TestWaitersWithDeadlinesKeepTheLockMoving(t *testing.T) {
 			})
 		}
 	}
-	assert.Eventually(t, func() bool { return holds.Load() >= 150 }, patience, 10*time.Millisecond)
+	assert.Eventually(t, func() bool { return expired.Load() >= 400 }, patience, 10*time.Millisecond)
+	holds.Store(0) // the overload has set in
+	assert.Eventually(t, func() bool { return holds.Load() >= 30 }, patience, 10*time.Millisecond)
 	stop()
 	wg.Wait()
 	f.awaitValue("job", "")

@@ -229,20 +229,19 @@ func (t *Ticket[A]) unlink() {
 	t.prev, t.next = nil, nil
 }
 
-// promote hands the line to its new first caller.
+// promote hands the line to its new first caller. If the last one gave up, its
+// entry in the queues serves until the next poll: under overload, moving it each
+// time would be most of the traffic.
 func (r *Room[A]) promote(l *line[A], afterWin bool) {
 	switch {
 	case afterWin:
-		l.trying, l.queued = true, true // forgets the wake-ups that the winner used
+		l.trying = true // forgets the wake-ups that the winner used
 		r.schedulePoll(l)
+		r.queues.Join(l.key, r.place(l)) // ahead of the winner's release, so no wake-up is missed
 	case l.trying && l.attempt == nil: // the turn was not used
 		l.callBy(time.Time{})
 	case !l.trying: // the new caller's delay may be shorter
 		l.callBy(time.Now().Add(r.stretch(l.first.delay).Max))
-	}
-	// After a win this is ahead of the winner's release, so no wake-up is missed.
-	if l.queued && l.first.ctx.Err() == nil && r.ctx.Err() == nil {
-		r.queues.Join(l.key, r.place(l))
 	}
 	l.first.alert()
 }
