@@ -22,6 +22,10 @@ import (
 // With noPolling, only a wake-up gets a waiter in.
 var noPolling = redlock.WithRetryDelay(forever, forever)
 
+// A waiter that does not poll sends a SET at first, and one more once it has
+// subscribed. Each is repeated if it follows a script that the node lacked.
+const setsPerWaiter = 4
+
 func queueKey(key string) string { return key + ":redlock:queue{" + key + "}" }
 
 // awaitQueued waits until n waiters that listen are in key's queue.
@@ -317,7 +321,7 @@ func TestWaitersDoNotSpinOnABareMajority(t *testing.T) {
 	}
 	f.awaitQueued("job", 3)
 	time.Sleep(500 * time.Millisecond) // room for hundreds of attempts
-	require.LessOrEqual(t, f.calls(f.admin[4], "set"), 3*2, "each waiter's first, and one on subscribing")
+	require.LessOrEqual(t, f.calls(f.admin[4], "set"), 3*setsPerWaiter)
 	require.NoError(t, holder.Unlock(f.ctx))
 	for _, w := range waiters {
 		require.NoError(t, receive(t, w))
@@ -394,7 +398,7 @@ func TestManyWaitersLoadRedisLikeOne(t *testing.T) {
 		f.awaitQueued(name, 1)
 	}
 	for _, c := range f.admin {
-		require.LessOrEqual(t, f.calls(c, "set"), 3*3)
+		require.LessOrEqual(t, f.calls(c, "set"), 3*setsPerWaiter)
 		require.Equal(t, 1, strings.Count(c.ClientList(f.ctx).Val(), " sub=1 "))
 	}
 	cancel()
