@@ -234,15 +234,16 @@ func TestARivalAfterAnEmptyRestart(t *testing.T) {
 func TestAGuardedNodeHasNoVoteButIsRepaired(t *testing.T) {
 	f := newFleet(t, 3)
 	r, links := f.linked(guarded(3900 * time.Millisecond)...)
-	m := f.lock(r, "job")
-	for i := range f.servers { // any that was still guarded is repaired
-		eventually(t, "all nodes have the token", func() bool {
-			return m.Extend(f.ctx) == nil && f.admin[i].Get(f.ctx, "job").Val() == m.Token()
-		})
+	for _, s := range f.servers { // their guards can end a second apart
+		alone := open(t, testenv.NewClients([]string{s.Addr}), guarded(3900*time.Millisecond)...)
+		require.NoError(t, f.lock(alone, "ready").Unlock(f.ctx))
 	}
+	m := f.lockEverywhere(r, "job")
 	f.restart(0)
-	require.NoError(t, m.Extend(f.ctx))
-	f.awaitValue("job", m.Token(), 0)
+	f.await("the token is back", func(c *redis.Client) bool {
+		require.NoError(t, m.Extend(f.ctx))
+		return c.Get(f.ctx, "job").Val() == m.Token()
+	}, 0)
 
 	links[1].Cut()
 	err := m.Extend(f.ctx)
