@@ -247,3 +247,53 @@ func TestOneHungConnectionBlocksOnlyItsKeys(t *testing.T) {
 		require.NoError(t, (<-send(n, "key", "next")).Err)
 	})
 }
+
+func TestCloseLeavesNothingWhenAnOvertakenPipelineFailsLast(t *testing.T) {
+	run(t, func(t *testing.T, n *Node, s *server) {
+		s.set(timeout/2, nil)
+		slow := send(n, "slow", "slow")
+		synctest.Wait()
+		s.set(time.Millisecond, nil)
+		require.NoError(t, (<-send(n, "key", "overtakes")).Err)
+		s.set(time.Millisecond, redis.ErrClosed)
+		require.Error(t, (<-send(n, "key", "fails")).Err)
+
+		n.Close()
+		time.Sleep(timeout)
+		require.False(t, n.Busy())
+		require.Equal(t, redis.ErrClosed, (<-slow).Err)
+	})
+}
+
+// Whatever the order of sends, failures and Close, run must find the node at rest.
+func TestANodeAlwaysComesToRest(t *testing.T) {
+	causes := []error{nil, nil, nil, errRefused, io.EOF, redis.ErrClosed}
+	for seed := range uint64(500) {
+		run(t, func(t *testing.T, n *Node, s *server) {
+			t.Cleanup(func() {
+				if t.Failed() {
+					t.Log("seed", seed)
+				}
+			})
+			random := rand.New(rand.NewPCG(seed, 0))
+			span := func() time.Duration { return time.Millisecond << random.IntN(12) }
+			const steps = 12
+			closeAt := random.IntN(2 * steps)
+			for step := range steps {
+				s.set(span(), causes[random.IntN(len(causes))])
+				switch key := fmt.Sprint(random.IntN(4)); random.IntN(3) {
+				case 0:
+					sendPair(n, key)
+				case 1:
+					send(n, key, "insists", func(op *Op) { op.Insist = true })
+				default:
+					send(n, key, "script", func(op *Op) { op.Script = NewScript("return 1") })
+				}
+				time.Sleep(span() / 16)
+				if step == closeAt {
+					n.Close()
+				}
+			}
+		})
+	}
+}

@@ -42,6 +42,7 @@ func (n *Node) tend() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
+		n.upkeep.ticking = false
 		return
 	}
 	now := time.Now()
@@ -100,8 +101,6 @@ func (n *Node) probe() {
 	defer n.mu.Unlock()
 	failure := n.fly(&b, time.Now())
 	n.upkeep.probes--
-	if failure != nil {
-		n.failQueued(failure)
-	}
+	n.afterFlight(failure)
 	n.callWorker()
 }
