@@ -55,7 +55,7 @@ func outageLoads() []load {
 		about:   "The nodes stay dead and the holds are released. Heap and CPU time are measured 12 s later, when every TTL has passed.",
 		metrics: []metric{heapIdle, cpuIdle},
 		rows:    []row{plain(ours, deadPair)},
-		targets: []target{value(heapIdle, ours).must(below, 20), value(cpuIdle, ours).must(below, 3)},
+		targets: []target{value(heapIdle, ours).must(below, 20), value(cpuIdle, ours).must(below, 3), failedCalls(ours).must(atMost, 0)},
 	}}
 }
 

@@ -260,6 +260,22 @@ func TestADeadNodeIsRarelyDialledForWhatItIsOwed(t *testing.T) {
 	})
 }
 
+func TestAClosedClientIsOwedNothing(t *testing.T) {
+	run(t, func(t *testing.T, g *Group, s *server) {
+		s.set(time.Millisecond, errRefused)
+		footprint := g.NewFootprint(time.Hour)
+		footprint.nodes[0].storedAt = 1
+		undo, _ := echo("key", "undo", func(op *Op) { op.Footprint = &footprint })
+		g.Cleanup(undo)
+		time.Sleep(time.Second)
+		require.True(t, g.nodes[0].only.busy())
+
+		s.set(time.Millisecond, redis.ErrClosed)
+		time.Sleep(time.Minute)
+		require.False(t, g.nodes[0].only.busy())
+	})
+}
+
 func TestAFailureIsBelievedOnlyWhileItIsFresh(t *testing.T) {
 	run(t, func(t *testing.T, g *Group, s *server) {
 		s.set(time.Millisecond, errRefused)

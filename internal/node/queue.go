@@ -12,9 +12,10 @@ const maxPipeline = 512 // requests, unless one key has more
 // lane holds the unsent requests for one key. It is ready, or taken by one pipeline, which is
 // what keeps them in order, or parked while all that it has is postponed.
 type lane struct {
-	key         string
-	requests    []*request
-	parkedUntil time.Time // zero unless it is parked
+	key        string
+	requests   []*request
+	parked     bool
+	restsUntil time.Time // sweeps pass over it until then, unless it changes
 
 	// These belong to the pipeline that has taken it.
 	again          []*request // to be sent again
@@ -42,13 +43,21 @@ func (q *queue) push(r *request) {
 		}
 		l.key, q.lanes[key], q.ready = key, l, append(q.ready, l)
 	}
-	q.unpark(l)
+	q.wake(l)
 	r.lane, l.requests = l, append(l.requests, r)
 }
 
-func (q *queue) unpark(l *lane) {
-	if !l.parkedUntil.IsZero() {
-		l.parkedUntil, q.ready = time.Time{}, append(q.ready, l)
+// wake ends l's rest, and makes it ready if it is parked.
+func (q *queue) wake(l *lane) {
+	if l.parked {
+		q.ready = append(q.ready, l)
+	}
+	l.parked, l.restsUntil = false, time.Time{}
+}
+
+func (q *queue) wakeAll() {
+	for _, l := range q.lanes {
+		q.wake(l)
 	}
 }
 
@@ -78,6 +87,7 @@ func (q *queue) giveBack(lanes []*lane, final bool) {
 	for _, l := range lanes {
 		again := slices.DeleteFunc(l.again, func(r *request) bool { return final && r.postponed })
 		l.requests, l.again, l.earlierRepeats = slices.Insert(l.requests, 0, again...), nil, false
+		q.wake(l)
 		switch {
 		case len(l.requests) == 0:
 			delete(q.lanes, l.key)
@@ -85,16 +95,26 @@ func (q *queue) giveBack(lanes []*lane, final bool) {
 		case slices.ContainsFunc(l.requests, func(r *request) bool { return !r.postponed }):
 			q.ready = append(q.ready, l)
 		default: // for a quarter of the clean-up's age, so that it is sent ever more rarely
-			l.parkedUntil = time.Now().Add(time.Since(l.requests[0].round.start) / 4)
+			l.parked, l.restsUntil = true, time.Now().Add(time.Since(l.requests[0].round.start)/4)
 		}
 	}
 }
 
-// sweep removes the requests to drop, and makes the lanes ready that are parked until before t.
-func (q *queue) sweep(t time.Time, drop func(*request) bool) {
+// sweep wakes the lanes whose rest is over, and removes the requests to drop from all that are
+// awake. drop may keep a late request only if it is an owed clean-up.
+//
+// A lane that has only those then rests for their TTL. A dead node can be owed 100,000, and to
+// look at each in every sweep would hold the shard's mutex for so long that all calls stall.
+func (q *queue) sweep(now time.Time, drop func(*request) bool) {
 	for _, l := range q.lanes {
-		if l.requests = slices.DeleteFunc(l.requests, drop); len(l.requests) == 0 || l.parkedUntil.Before(t) {
-			q.unpark(l)
+		if now.Before(l.restsUntil) {
+			continue
+		}
+		q.wake(l)
+		l.requests = slices.DeleteFunc(l.requests, drop)
+		if len(l.requests) > 0 && !slices.ContainsFunc(l.requests, func(r *request) bool { return !r.late }) {
+			oldest := l.requests[0].round
+			l.restsUntil = oldest.start.Add(oldest.op.Footprint.ttl)
 		}
 	}
 	q.ready = slices.DeleteFunc(q.ready, func(l *lane) bool {

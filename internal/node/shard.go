@@ -104,9 +104,7 @@ func (s *shard) close() {
 	defer s.mu.Unlock()
 	s.closed = true
 	s.workers.wake.Broadcast()
-	for _, l := range s.queue.lanes {
-		s.queue.unpark(l)
-	}
+	s.queue.wakeAll()
 	s.proceed(time.Now())
 }
 

@@ -131,6 +131,9 @@ func (s *shard) giveBack(p *pipeline, failure error) (waiting []*Round) {
 	s.queue.giveBack(p.lanes, s.closed) // once closed, it has no tick to send anything later
 	if failure != nil {
 		final := s.closed || errors.Is(failure, redis.ErrClosed)
+		if final {
+			s.queue.wakeAll()
+		}
 		s.queue.sweep(p.end, func(r *request) bool {
 			if !r.late {
 				r.late, waiting = true, append(waiting, r.round)
