@@ -12,10 +12,11 @@ const maxPipeline = 512 // requests, unless one key has more
 // lane holds the unsent requests for one key. It is ready, or taken by one pipeline, which is
 // what keeps them in order, or parked while all that it has is postponed.
 type lane struct {
-	key        string
-	requests   []*request
-	parked     bool
-	restsUntil time.Time // sweeps pass over it until then, unless it changes
+	key      string
+	requests []*request
+	parked   bool // it is not sent until a sweep or a new request wakes it
+	// Sweeps pass over the lane until then. That does not keep a ready lane from being sent.
+	nextSweep time.Time
 
 	// These belong to the pipeline that has taken it.
 	again          []*request // to be sent again
@@ -47,12 +48,12 @@ func (q *queue) push(r *request) {
 	r.lane, l.requests = l, append(l.requests, r)
 }
 
-// wake ends l's rest, and makes it ready if it is parked.
+// wake has the next sweep look at l, and makes it ready if it is parked.
 func (q *queue) wake(l *lane) {
 	if l.parked {
 		q.ready = append(q.ready, l)
 	}
-	l.parked, l.restsUntil = false, time.Time{}
+	l.parked, l.nextSweep = false, time.Time{}
 }
 
 func (q *queue) wakeAll() {
@@ -87,7 +88,7 @@ func (q *queue) giveBack(lanes []*lane, final bool) {
 	for _, l := range lanes {
 		again := slices.DeleteFunc(l.again, func(r *request) bool { return final && r.postponed })
 		l.requests, l.again, l.earlierRepeats = slices.Insert(l.requests, 0, again...), nil, false
-		q.wake(l)
+		q.wake(l) // the pipeline may have changed what is owed
 		switch {
 		case len(l.requests) == 0:
 			delete(q.lanes, l.key)
@@ -95,26 +96,22 @@ func (q *queue) giveBack(lanes []*lane, final bool) {
 		case slices.ContainsFunc(l.requests, func(r *request) bool { return !r.postponed }):
 			q.ready = append(q.ready, l)
 		default: // for a quarter of the clean-up's age, so that it is sent ever more rarely
-			l.parked, l.restsUntil = true, time.Now().Add(time.Since(l.requests[0].round.start)/4)
+			l.parked, l.nextSweep = true, time.Now().Add(time.Since(l.requests[0].round.start)/4)
 		}
 	}
 }
 
-// sweep wakes the lanes whose rest is over, and removes the requests to drop from all that are
-// awake. drop may keep a late request only if it is an owed clean-up.
+// sweep wakes the lanes that are due, and removes their requests to drop. drop must be true
+// of every late request that is not an owed clean-up.
 //
-// A lane that has only those then rests for their TTL. A dead node can be owed 100,000, and to
-// look at each in every sweep would hold the shard's mutex for so long that all calls stall.
+// A dead node can be owed 100,000 clean-ups. To look at each in every sweep would hold the
+// shard's mutex for so long that all calls stall, so a lane is not due while it has nothing to drop.
 func (q *queue) sweep(now time.Time, drop func(*request) bool) {
 	for _, l := range q.lanes {
-		if now.Before(l.restsUntil) {
-			continue
-		}
-		q.wake(l)
-		l.requests = slices.DeleteFunc(l.requests, drop)
-		if len(l.requests) > 0 && !slices.ContainsFunc(l.requests, func(r *request) bool { return !r.late }) {
-			oldest := l.requests[0].round
-			l.restsUntil = oldest.start.Add(oldest.op.Footprint.ttl)
+		if !now.Before(l.nextSweep) {
+			q.wake(l)
+			l.requests = slices.DeleteFunc(l.requests, drop)
+			l.nextSweep = l.owedUntil()
 		}
 	}
 	q.ready = slices.DeleteFunc(q.ready, func(l *lane) bool {
@@ -127,4 +124,18 @@ func (q *queue) sweep(now time.Time, drop func(*request) bool) {
 	if cap(q.ready) > 4*(len(q.lanes)+maxPipeline) {
 		*q = queue{lanes: maps.Collect(maps.All(q.lanes)), ready: slices.Clone(q.ready)}
 	}
+}
+
+// owedUntil returns when the first TTL ends among the owed clean-ups that a sweep has left in l.
+// It is zero if l also has a request that is not late.
+func (l *lane) owedUntil() (first time.Time) {
+	for _, r := range l.requests {
+		if !r.late {
+			return time.Time{}
+		}
+		if end := r.round.start.Add(r.round.op.Footprint.ttl); first.IsZero() || end.Before(first) {
+			first = end
+		}
+	}
+	return first
 }

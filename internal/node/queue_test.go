@@ -38,11 +38,18 @@ func TestSweepsPassOverOwedCleanups(t *testing.T) {
 	q.wakeAll()
 	require.Equal(t, keys, seenAfter(4*time.Second))
 
-	q.push(newRequest("0", false))
+	brief := newRequest("0", true)
+	brief.round.op.Footprint.ttl = 7 * time.Second
+	q.push(brief)
 	require.Equal(t, 2, seenAfter(5*time.Second), "a new request wakes its lane")
-	require.Equal(t, 2, seenAfter(6*time.Second), "a lane does not rest while a caller waits for it")
+	require.Zero(t, seenAfter(6*time.Second))
+	require.Equal(t, 2, seenAfter(7*time.Second), "the shortest TTL counts")
 
-	require.Equal(t, keys+1, seenAfter(ttl+time.Second))
+	q.push(newRequest("1", false))
+	require.Equal(t, 4, seenAfter(8*time.Second))
+	require.Equal(t, 4, seenAfter(9*time.Second), "a lane is swept while a caller waits for it")
+
+	require.Equal(t, keys+2, seenAfter(ttl+time.Second))
 	require.Empty(t, q.lanes)
 	require.Empty(t, q.ready)
 }

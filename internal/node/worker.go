@@ -131,7 +131,7 @@ func (s *shard) giveBack(p *pipeline, failure error) (waiting []*Round) {
 	s.queue.giveBack(p.lanes, s.closed) // once closed, it has no tick to send anything later
 	if failure != nil {
 		final := s.closed || errors.Is(failure, redis.ErrClosed)
-		if final {
+		if final { // the owed clean-ups go too, so the sweep must pass over none
 			s.queue.wakeAll()
 		}
 		s.queue.sweep(p.end, func(r *request) bool {
