@@ -21,6 +21,8 @@ type tree struct {
 	others  []proc // children that are no part of the job, nor are their descendants
 }
 
+const setChildSubreaper = 36 // PR_SET_CHILD_SUBREAPER
+
 // newTree must be called before the job starts. From then on this process adopts
 // orphans, so no descendant gets out of sight.
 func newTree() (tree, error) {
@@ -32,7 +34,6 @@ func newTree() (tree, error) {
 	if _, err := os.Stat(fmt.Sprintf("/proc/%d/task/%[1]d/children", self)); err != nil {
 		return tree{}, fmt.Errorf("the kernel lacks CONFIG_PROC_CHILDREN: %w", err)
 	}
-	const setChildSubreaper = 36 // PR_SET_CHILD_SUBREAPER
 	if _, _, errno := syscall.RawSyscall(syscall.SYS_PRCTL, setChildSubreaper, 1, 0); errno != 0 {
 		return tree{}, os.NewSyscallError("prctl", errno)
 	}
@@ -43,37 +44,50 @@ func newTree() (tree, error) {
 	return t, nil
 }
 
-// all yields the job's processes, each before its children.
-func (t tree) all(yield func(proc) bool) { t.walk(os.Getpid(), yield) }
+// maxReads bounds how often one walk reads a process's children, since it may fork for ever.
+const maxReads = 8
 
-func (t tree) walk(parent int, yield func(proc) bool) bool {
-	// The newest come first, to catch a process that keeps forking and exiting.
-	for _, pid := range slices.Backward(childrenOf(parent)) {
-		s := statOf(pid)
-		ours := s.parent == os.Getpid()
-		if reused := s.parent != 0 && s.parent != parent && !ours; reused || slices.Contains(t.others, s.proc) {
-			continue
-		}
-		// A zombie counts until this process has reaped it, since it may have left a child
-		// that this walk misses. Another parent might never reap it.
-		if session := sessionOf(pid); (session == t.session || session == t.program) && (ours || !s.zombie) && !yield(s.proc) {
-			return false
-		}
-		// A process that has left the session can have children that have not. The
-		// watcher of a nested command is one.
-		if !t.walk(pid, yield) {
-			return false
+// all yields the job's processes, each once.
+func (t tree) all(yield func(proc) bool) { t.walk(os.Getpid(), map[int]bool{}, yield) }
+
+// walk reads parent's children again until it finds no new one. A process that dies during
+// the walk leaves its children to an ancestor, where a single read would have missed them.
+func (t tree) walk(parent int, seen map[int]bool, yield func(proc) bool) bool {
+	for reads, known := 0, -1; reads < maxReads && len(seen) > known; reads++ {
+		known = len(seen)
+		// The newest come first, to catch a process that keeps forking and exiting.
+		for _, pid := range slices.Backward(childrenOf(parent)) {
+			if !seen[pid] && !t.visit(pid, parent, seen, yield) {
+				return false
+			}
 		}
 	}
 	return true
 }
 
+// visit yields a child of parent if it is part of the job, and then its descendants.
+func (t tree) visit(pid, parent int, seen map[int]bool, yield func(proc) bool) bool {
+	s := statOf(pid)
+	ours := s.parent == os.Getpid()
+	// One with another parent has been adopted, and is found there, or its pid has been used again.
+	if moved := s.parent != 0 && s.parent != parent && !ours; moved || slices.Contains(t.others, s.proc) {
+		return true
+	}
+	seen[pid] = true
+	// A zombie counts until this process has reaped it, since it may have left a child
+	// that this walk misses. Another parent might never reap it.
+	if session := sessionOf(pid); (session == t.session || session == t.program) && (ours || !s.zombie) && !yield(s.proc) {
+		return false
+	}
+	// A process that has left the session can have children that have not. The
+	// watcher of a nested command is one.
+	return t.walk(pid, seen, yield)
+}
+
 // empty is for a process that has children. If it sees none, it cannot read /proc just now.
 func (t tree) empty() bool {
-	for range 2 { // one walk can miss a process that is just being adopted
-		for range t.all {
-			return false
-		}
+	for range t.all {
+		return false
 	}
 	return len(childrenOf(os.Getpid())) > 0
 }
