@@ -59,6 +59,13 @@ func TestEveryTransitionOfHealth(t *testing.T) {
 			}
 		}
 	}
+	poolInUse := func(d time.Duration) func(*history) {
+		return func(h *history) {
+			for range d/breakPause + 1 {
+				h.exchange(breakPause, redis.ErrPoolExhausted)
+			}
+		}
+	}
 	for name, c := range map[string]struct {
 		event func(*history)
 		to    [4]state // from healthy, slow, failed and stale
@@ -69,6 +76,8 @@ func TestEveryTransitionOfHealth(t *testing.T) {
 		"a poolful of breaks": {breaks(maxBreaks, 0), [4]state{healthy, slow, failed, failed}},
 		"one break more":      {breaks(maxBreaks+1, 0), [4]state{failed, failed, failed, failed}},
 		"breaks that go on":   {breaks(2, maxBreakTime), [4]state{failed, failed, failed, failed}},
+		"a busy pool":         {poolInUse(timeout/2 - breakPause), [4]state{healthy, slow, failed, failed}},
+		"a pool never free":   {poolInUse(timeout / 2), [4]state{failed, failed, failed, failed}},
 		"a short rest":        {func(h *history) { h.wait(staleAfter) }, [4]state{healthy, slow, failed, stale}},
 		"a long rest":         {func(h *history) { h.wait(time.Hour) }, [4]state{healthy, slow, stale, stale}},
 		"a short silence":     {func(h *history) { h.send(true); h.wait(timeout) }, [4]state{healthy, slow, failed, stale}},

@@ -65,3 +65,19 @@ func TestAPoolOfTwoConnectionsServesACrowd(t *testing.T) {
 	crowdSucceeds(f, rig.Open(t, clients, rig.Unhurried(redlock.WithObserver(log.Add))...))
 	require.Empty(t, log.Of(redlock.EventNodeDown))
 }
+
+func TestALockWaitsForAConnectionThatTheApplicationIsUsing(t *testing.T) {
+	f := rig.Real(t, 1)
+	client := redis.NewClient(&redis.Options{Addr: f.Addrs()[0], MaxActiveConns: 1, PipelinePoolSize: -1})
+	var log rig.EventLog
+	r := rig.Open(t, []*redis.Client{client}, rig.Unhurried(redlock.WithObserver(log.Add))...)
+	popped := make(chan error, 1)
+	go func() { popped <- client.Do(f.Ctx, "blpop", "nothing", 0.5).Err() }()
+	rig.Eventually(t, "the connection is in use", func() bool {
+		return len(popped) > 0 || f.Admin[0].InfoMap(f.Ctx, "clients").Item("Clients", "blocked_clients") == "1"
+	})
+
+	require.NoError(t, r.NewMutex("job").TryLock(f.Ctx))
+	require.ErrorIs(t, <-popped, redis.Nil)
+	require.Empty(t, log.Of(redlock.EventNodeDown))
+}
