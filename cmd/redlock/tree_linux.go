@@ -44,47 +44,49 @@ func newTree() (tree, error) {
 	return t, nil
 }
 
-// maxReads bounds how often one walk reads a process's children, since it may fork for ever.
-const maxReads = 8
+// maxWalks ends the search beside a job that never stops forking.
+const maxWalks = 4
 
-// all yields the job's processes, each once.
-func (t tree) all(yield func(proc) bool) { t.walk(os.Getpid(), map[int]bool{}, yield) }
+// all yields each of the job's processes once. A process that dies during a walk leaves its
+// children to an ancestor that has been read already, and the walk misses them. So it walks
+// again until that finds no new process.
+func (t tree) all(yield func(proc) bool) {
+	yielded := map[int]bool{} // has a key for each process that was found, in the job or not
+	for walks := range maxWalks {
+		known := len(yielded)
+		if !t.walk(os.Getpid(), yielded, yield) || walks > 0 && len(yielded) == known {
+			return
+		}
+	}
+}
 
-// walk reads parent's children again until it finds no new one. A process that dies during
-// the walk leaves its children to an ancestor, where a single read would have missed them.
-func (t tree) walk(parent int, seen map[int]bool, yield func(proc) bool) bool {
-	for reads, known := 0, -1; reads < maxReads && len(seen) > known; reads++ {
-		known = len(seen)
-		// The newest come first, to catch a process that keeps forking and exiting.
-		for _, pid := range slices.Backward(childrenOf(parent)) {
-			if !seen[pid] && !t.visit(pid, parent, seen, yield) {
+func (t tree) walk(parent int, yielded map[int]bool, yield func(proc) bool) bool {
+	// The newest come first, to catch a process that keeps forking and exiting.
+	for _, pid := range slices.Backward(childrenOf(parent)) {
+		s := statOf(pid)
+		ours := s.parent == os.Getpid()
+		if reused := s.parent != 0 && s.parent != parent && !ours; reused || slices.Contains(t.others, s.proc) {
+			continue
+		}
+		if !yielded[pid] {
+			// A zombie counts until this process has reaped it, since it may have left a child
+			// that this walk misses. Another parent might never reap it.
+			session := sessionOf(pid)
+			yielded[pid] = (session == t.session || session == t.program) && (ours || !s.zombie)
+			if yielded[pid] && !yield(s.proc) {
 				return false
 			}
+		}
+		// A process that has left the session can have children that have not. The
+		// watcher of a nested command is one.
+		if !t.walk(pid, yielded, yield) {
+			return false
 		}
 	}
 	return true
 }
 
-// visit yields a child of parent if it is part of the job, and then its descendants.
-func (t tree) visit(pid, parent int, seen map[int]bool, yield func(proc) bool) bool {
-	s := statOf(pid)
-	ours := s.parent == os.Getpid()
-	// One with another parent has been adopted, and is found there, or its pid has been used again.
-	if moved := s.parent != 0 && s.parent != parent && !ours; moved || slices.Contains(t.others, s.proc) {
-		return true
-	}
-	seen[pid] = true
-	// A zombie counts until this process has reaped it, since it may have left a child
-	// that this walk misses. Another parent might never reap it.
-	if session := sessionOf(pid); (session == t.session || session == t.program) && (ours || !s.zombie) && !yield(s.proc) {
-		return false
-	}
-	// A process that has left the session can have children that have not. The
-	// watcher of a nested command is one.
-	return t.walk(pid, seen, yield)
-}
-
-// empty is for a process that has children. If it sees none, it cannot read /proc just now.
+// empty is for a process that has children. If it sees no child at all, it cannot read /proc just now.
 func (t tree) empty() bool {
 	for range t.all {
 		return false
