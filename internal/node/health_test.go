@@ -85,6 +85,21 @@ func TestEveryTransitionOfHealth(t *testing.T) {
 		"breaks beside another pipeline": {
 			func(h *history) { h.send(false); breaks(100, 0)(h) }, [4]state{healthy, slow, failed, failed},
 		},
+		"breaks after a busy pool": {
+			func(h *history) { poolInUse(2 * maxBreakTime)(h); breaks(maxBreaks, 0)(h) }, [4]state{healthy, slow, failed, failed},
+		},
+		"rare calls to a pool that is never free": {func(h *history) {
+			for range 2 {
+				h.wait(time.Hour)
+				poolInUse(timeout / 4)(h)
+			}
+		}, [4]state{failed, failed, failed, failed}},
+		"failures an hour apart": {func(h *history) {
+			for _, err := range []error{io.EOF, io.EOF, redis.ErrPoolExhausted} {
+				h.wait(time.Hour)
+				h.exchange(0, err)
+			}
+		}, [4]state{healthy, slow, failed, failed}},
 		"breaks that overlap": {func(h *history) {
 			p := h.send(false)
 			for range 2 {
@@ -109,6 +124,31 @@ func TestEveryTransitionOfHealth(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestTheWaitForAConnectionIsHalfTheNodeTimeoutWithinLimits(t *testing.T) {
+	for nodeTimeout, want := range map[time.Duration]time.Duration{
+		50 * time.Millisecond: maxBreakTime, time.Second: 500 * time.Millisecond, time.Minute: maxFullTime,
+	} {
+		h := in(t, healthy)
+		h.timeout = nodeTimeout
+		h.exchange(breakPause, redis.ErrPoolExhausted)
+		start := h.now
+		for h.state == healthy && h.now.Sub(start) < time.Minute {
+			h.exchange(breakPause, redis.ErrPoolExhausted)
+		}
+		require.Equal(t, want, h.now.Sub(start), nodeTimeout)
+	}
+}
+
+func TestATimeoutIsBlamedOnAFullPoolOnlyIfTheRequestMetIt(t *testing.T) {
+	h := in(t, healthy)
+	h.exchange(0, io.EOF)
+	require.Equal(t, ErrTimeout, h.unanswered(h.now, timeout))
+	h.exchange(0, redis.ErrPoolExhausted)
+	require.Equal(t, redis.ErrPoolExhausted, h.unanswered(h.now, timeout))
+	h.wait(timeout)
+	require.Equal(t, ErrTimeout, h.unanswered(h.now, timeout))
 }
 
 func TestARequestWaitsOnlyForAServerThatIsNeededOrMayBeBack(t *testing.T) {

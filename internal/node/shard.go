@@ -77,6 +77,13 @@ func (s *shard) trouble(now time.Time, timeout time.Duration) error {
 	return s.health.trouble(now, timeout)
 }
 
+// unanswered says why a request has had no answer within timeout.
+func (s *shard) unanswered(now time.Time, timeout time.Duration) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.health.unanswered(now, timeout)
+}
+
 // visit reports whether a cluster's shard has a request for key, and whether it is healthy and
 // has nothing to do. So any call to a cluster has a shard that is down probed. A probe goes by
 // key, and thus also ends the outage of a master that has been replaced and gets no more calls.

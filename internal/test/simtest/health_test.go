@@ -103,3 +103,20 @@ func TestSeveralNamesReportARenewalThatTheStrictGuardCannotJudge(t *testing.T) {
 		require.Len(t, p.Events(redlock.EventAcquired), 2, "it started again")
 	})
 }
+
+func TestAFullPoolFailsOnlyTheCallerWhoseNodeTimeoutEnds(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		p := f.Process(redlock.WithNodeTimeout(time.Second))
+		p.Wires.Intercept(func([]redis.Cmder) error { return redis.ErrPoolExhausted })
+		patient := f.Async(f.Ctx, p.NewMutex("patient").TryLock)
+		time.Sleep(200 * time.Millisecond)
+
+		err := p.NewMutex("hasty", redlock.WithNodeTimeout(100*time.Millisecond)).TryLock(f.Ctx)
+		rig.Only(t, err, redlock.ErrNoQuorum)
+		require.ErrorIs(t, rig.Details(t, err).Nodes[0].Err, redis.ErrPoolExhausted)
+
+		p.Wires.Intercept(nil)
+		require.NoError(t, rig.Receive(t, patient).Err)
+		require.Empty(t, p.Events(redlock.EventNodeDown))
+	})
+}
