@@ -126,7 +126,11 @@ func (c *keyClaim) lookWith(place *wait.Place, command func(queue, mark string) 
 	m := c.m
 	cmd := command(m.lock.QueueKey(), format.MarkKey(m.lock.Key))
 	if place != nil {
-		cmd.Args = append(cmd.Args, m.lock.Channel(m.r.channel), place.Since.UnixMicro(), place.QueueTTL.Milliseconds(), max(1, place.MarkTTL.Milliseconds()))
+		score := float64(place.Since.UnixMicro())
+		if place.Overtaken {
+			score += 0.5
+		}
+		cmd.Args = append(cmd.Args, m.lock.Channel(m.r.channel), score, place.QueueTTL.Milliseconds(), max(1, place.MarkTTL.Milliseconds()))
 	}
 	op := c.op(cmd, reply.Look, quorum.Vacancy)
 	op.Again = func(afterError bool) node.Command {

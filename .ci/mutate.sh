@@ -93,6 +93,18 @@ each_breakage() {
     internal/wait/line.go 'needs += 2 * l.roundTrip' 'needs = 0'
   "$1" 'wait: no longer yield to a far process' simtest/TestAFarWaiterIsNotPassedOverForLong \
     internal/wait/room.go 'end.Woken.Before(end.Since)' 'false'
+  "$1" 'wait: a queue that moves is jumped' simtest/TestAWaiterDoesNotJumpAQueueThatMoves \
+    internal/wait/rivalry.go 'if rank < r.rank {' 'if false {'
+  "$1" 'wait: a lost race drops other wake-ups' simtest/TestAWaiterTriesThePermitForWhichItWasWoken \
+    internal/wait/serve.go 'return woken == slot' 'return true'
+  "$1" 'wait: a look outweighs a wake-up' simtest/TestAWaiterTriesThePermitForWhichItWasWoken \
+    internal/wait/serve.go 'random.Shuffle(sight.Free)' 'random.Shuffle(sight.Free); l.toTry = nil'
+  "$1" 'wait: no spare permits are tried' simtest/TestAWaiterWhoseLooksAreOutOfDateGetsAPermit \
+    internal/wait/serve.go 'callers+l.spares()' 'callers'
+  "$1" 'wait: an overtaken place is not kept' realtest/TestAnOvertakenPlaceOutlastsOneWakeUp \
+    scripts.go 'if score % 1 > 0 then' 'if false then'
+  "$1" 'wait: an overtaken writer sets no mark' realtest/TestAnOvertakenWriterKeepsReadersOut \
+    scripts.go ' or tonumber(ARGV[2]) % 1 > 0' ''
   "$1" 'wait: a busy semaphore never looks' simtest/TestABusyLineFindsPermitsThatOthersHaveFreed \
     internal/wait/serve.go ' || l.lock.Slots > 1 && l.lookIsDue()' '' \
     internal/wait/line.go 'l.looking && l.lock.Slots == 1' 'l.looking'

@@ -242,33 +242,6 @@ func TestReadersAndWritersCostAFewCommandsEachHoweverManyWait(t *testing.T) {
 	})
 }
 
-func TestAFarWaiterIsNotPassedOverForLong(t *testing.T) {
-	rig.SimulateEach(t, 5, map[string]time.Duration{"70 ms": 70 * ms, "150 ms": 150 * ms}, func(t *testing.T, f *rig.Fleet, distance time.Duration) {
-		near, far := f.Process().Delay(ms).NewMutex("job"), f.Process().Delay(distance).NewMutex("job")
-		job, holds := countHolds(100 * ms)
-		run, stop := context.WithCancel(f.Ctx)
-		done := f.Async(run, func(ctx context.Context) (err error) {
-			for err == nil {
-				err = near.Do(ctx, job)
-			}
-			return nil
-		})
-		require.NoError(t, far.Do(f.Ctx, rig.Work(0))) // it subscribes, and loads its scripts
-		for i := range 10 {
-			time.Sleep(time.Duration(500+13*i) * ms)
-			var queued atomic.Int64
-			time.AfterFunc(2*distance, func() { queued.Store(holds.Load()) })
-			require.NoError(t, far.Lock(f.Ctx))
-			if queued.Load() > 0 {
-				require.LessOrEqual(t, holds.Load()-queued.Load(), int64(1+3), "the hold under way, and three more")
-			}
-			require.NoError(t, far.Unlock(f.Ctx))
-		}
-		stop()
-		<-done
-	})
-}
-
 func TestMaxWaitLastsThroughALongOutage(t *testing.T) {
 	rig.SimulateEach(t, 3, outages, func(t *testing.T, f *rig.Fleet, fail func(*rig.Fleet, ...int)) {
 		p := f.Process(redlock.WithoutRestartGuard())

@@ -18,6 +18,9 @@ var (
 		483, 1119, // a minimum hold, whose release must wake a waiter
 		1013, // repairs
 		2344, // the restart guard
+
+		1798575461662, // a far waiter on a busy semaphore
+		1798578298395, // a far writer among readers with short holds
 	})
 )
 

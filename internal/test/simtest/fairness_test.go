@@ -1,0 +1,126 @@
+package simtest
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/redlock/redlock/internal/format"
+	"github.com/redlock/redlock/internal/test/rig"
+)
+
+func TestAFarWaiterIsNotPassedOverForLong(t *testing.T) {
+	rig.SimulateEach(t, 5, map[string]time.Duration{"70 ms": 70 * ms, "150 ms": 150 * ms}, func(t *testing.T, f *rig.Fleet, distance time.Duration) {
+		near, far := f.Process().Delay(ms).NewMutex("job"), f.Process().Delay(distance).NewMutex("job")
+		job, holds := countHolds(100 * ms)
+		run, stop := context.WithCancel(f.Ctx)
+		done := f.Async(run, func(ctx context.Context) (err error) {
+			for err == nil {
+				err = near.Do(ctx, job)
+			}
+			return nil
+		})
+		require.NoError(t, far.Do(f.Ctx, rig.Work(0))) // it subscribes, and loads its scripts
+		for i := range 10 {
+			time.Sleep(time.Duration(500+13*i) * ms)
+			var queued atomic.Int64
+			time.AfterFunc(2*distance, func() { queued.Store(holds.Load()) })
+			require.NoError(t, far.Lock(f.Ctx))
+			if queued.Load() > 0 {
+				require.LessOrEqual(t, holds.Load()-queued.Load(), int64(1+3), "the hold under way, and three more")
+			}
+			require.NoError(t, far.Unlock(f.Ctx))
+		}
+		stop()
+		<-done
+	})
+}
+
+// A waiter that finds a lock free at each poll must not conclude that those ahead are gone.
+func TestAWaiterDoesNotJumpAQueueThatMoves(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		const ahead = 100
+		queue := format.QueueKey("job")
+		for i := range ahead {
+			f.Run("zadd " + queue + " 1 " + name(i))
+		}
+		f.Set("job", "other")
+		result := queueUp(f, f.Process().NewMutex("job"))
+		f.Set("job", "")
+		for range ahead {
+			time.Sleep(40 * ms) // less than a poll's shortest delay
+			require.Empty(t, result)
+			f.Run("zpopmin " + queue)
+		}
+		require.NoError(t, (<-result).Err)
+	})
+}
+
+func TestAWaiterTriesThePermitForWhichItWasWoken(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		const permits, stolen, ours = 200, 0, 7
+		for slot := range permits {
+			f.Set(format.SlotKey("job", slot), "other")
+		}
+		p := f.Process(rig.NoPolling)
+		m := p.NewPermit("job", permits)
+		result := queueUp(f, m)
+		channel := f.Admin[0].ZRange(f.Ctx, format.SlotQueueKey("job"), 0, 0).Val()[0]
+
+		p.Delay(20 * ms)
+		f.Run("publish " + channel + " " + format.SlotKey("job", stolen))
+		time.Sleep(15 * ms) // its doomed attempt is under way
+		for slot := stolen + 1; slot < permits; slot++ {
+			f.Set(format.SlotKey("job", slot), "") // as if others had been woken for the rest
+		}
+		f.Run("publish " + channel + " " + format.SlotKey("job", ours))
+
+		require.NoError(t, (<-result).Err)
+		f.RequireValue(format.SlotKey("job", ours), m.Token())
+	})
+}
+
+// Half of the permits are always free, but never those that the waiter has last seen free.
+func TestAWaiterWhoseLooksAreOutOfDateGetsAPermit(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		const permits, half = 6, 3
+		for slot := range permits {
+			f.Set(format.SlotKey("job", slot), "other")
+		}
+		p := f.Process()
+		m := p.NewPermit("job", permits)
+		result := f.Async(f.Within(time.Minute), m.Lock)
+
+		// Only a survey names more keys than there are permits.
+		isSurvey := func(c redis.Cmder) bool { return len(c.Args()) > 2 && c.Args()[2] == permits+1 }
+		firstFree := 0
+		p.Wires.AfterReplies(func(cmds []redis.Cmder) {
+			if !slices.ContainsFunc(cmds, isSurvey) {
+				return
+			}
+			for i := range half {
+				f.Admin[0].SetNX(f.Ctx, format.SlotKey("job", firstFree+i), "other", 0)
+				if key := format.SlotKey("job", half-firstFree+i); f.Admin[0].Get(f.Ctx, key).Val() == "other" {
+					f.Admin[0].Del(f.Ctx, key)
+				}
+			}
+			firstFree = half - firstFree
+		})
+		require.NoError(t, (<-result).Err)
+		p.Wires.AfterReplies(nil)
+
+		f.Settle()
+		var held []string
+		for slot := range permits {
+			if value := f.Values(format.SlotKey("job", slot))[0]; value != "" && value != "other" {
+				held = append(held, value)
+			}
+		}
+		require.Equal(t, []string{m.Token()}, held, "the spares that it has won are released")
+	})
+}
