@@ -128,7 +128,7 @@ func (c *keyClaim) lookWith(place *wait.Place, command func(queue, mark string) 
 	if place != nil {
 		score := float64(place.Since.UnixMicro())
 		if place.Overtaken {
-			score += 0.5
+			score += 0.5 // which tells the scripts, and hardly changes the order
 		}
 		cmd.Args = append(cmd.Args, m.lock.Channel(m.r.channel), score, place.QueueTTL.Milliseconds(), max(1, place.MarkTTL.Milliseconds()))
 	}

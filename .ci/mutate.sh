@@ -94,7 +94,7 @@ each_breakage() {
   "$1" 'wait: no longer yield to a far process' simtest/TestAFarWaiterIsNotPassedOverForLong \
     internal/wait/room.go 'end.Woken.Before(end.Since)' 'false'
   "$1" 'wait: a queue that moves is jumped' simtest/TestAWaiterDoesNotJumpAQueueThatMoves \
-    internal/wait/rivalry.go 'if rank < r.rank {' 'if false {'
+    internal/wait/rivalry.go ' || rank < r.lowestRank' ''
   "$1" 'wait: a lost race drops other wake-ups' simtest/TestAWaiterTriesThePermitForWhichItWasWoken \
     internal/wait/serve.go 'return woken == slot' 'return true'
   "$1" 'wait: a look outweighs a wake-up' simtest/TestAWaiterTriesThePermitForWhichItWasWoken \
@@ -104,7 +104,13 @@ each_breakage() {
   "$1" 'wait: an overtaken place is not kept' realtest/TestAnOvertakenPlaceOutlastsOneWakeUp \
     scripts.go 'if score % 1 > 0 then' 'if false then'
   "$1" 'wait: an overtaken writer sets no mark' realtest/TestAnOvertakenWriterKeepsReadersOut \
-    scripts.go ' or tonumber(ARGV[2]) % 1 > 0' ''
+    scripts.go ' or overtaken and value' ''
+  "$1" 'wait: a wavering rank counts as moving' simtest/TestARankThatWaversIsNotAQueueThatMoves \
+    internal/wait/rivalry.go 'if rank < 0 {' 'if r.lowestRank = rank; rank < 0 {'
+  "$1" 'wait: a mark on a free key' simtest/TestAWriterThatTheGuardHoldsBackLetsReadersIn \
+    scripts.go 'overtaken and value' 'overtaken'
+  "$1" "wait: another writer's mark is deleted" simtest/TestAnOvertakenWriterThatGivesUpLeavesAnOlderOnesMark \
+    internal/wait/queues.go 'r.Unmark.Call(1, format.MarkKey(l.lock.Key), r.Channel)' 'node.Command{Args: []any{"del", format.MarkKey(l.lock.Key)}}'
   "$1" 'wait: a busy semaphore never looks' simtest/TestABusyLineFindsPermitsThatOthersHaveFreed \
     internal/wait/serve.go ' || l.lock.Slots > 1 && l.lookIsDue()' '' \
     internal/wait/line.go 'l.looking && l.lock.Slots == 1' 'l.looking'

@@ -10,7 +10,7 @@ import (
 // It decides whether a lock that looks free is this line's to try.
 type rivalry struct {
 	freeLooks  int       // in a row, in which the queue has not moved
-	rank       int       // at the latest of those
+	lowestRank int       // that those looks have shown
 	losses     int       // refused attempts
 	splits     int       // refusals and split votes in a row
 	yieldUntil time.Time // until when a process that this one has woken goes first
@@ -62,10 +62,10 @@ func (r *rivalry) sawTaken(blocked bool, roundTrip time.Duration) time.Duration 
 // and the free slots are those that woken waiters are about to take.
 func (r *rivalry) sawFree(free, rank int) (ours bool, again time.Duration) {
 	const secondLook, mostDoublings = 250 * time.Millisecond, 16
-	if rank < r.rank {
-		r.freeLooks = 0
+	if r.freeLooks == 0 || rank < r.lowestRank { // nodes may differ, so only a new low is movement
+		r.freeLooks, r.lowestRank = 0, rank
 	}
-	if r.rank = rank; rank < 0 { // the ACL hides it, so guess at the crowd from the races lost
+	if rank < 0 { // the ACL hides it, so guess at the crowd from the races lost
 		rank = random.N(1 << min(max(r.losses-1, 0), 7))
 	}
 	if yield := time.Until(r.yieldUntil); yield > 0 {

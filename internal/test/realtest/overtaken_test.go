@@ -36,7 +36,7 @@ func TestAnOvertakenWriterKeepsReadersOut(t *testing.T) {
 	f.AwaitQueued("job", 1)
 	wake := "publish " + f.Admin[0].ZRange(f.Ctx, queue, 0, 0).Val()[0] + " job"
 
-	f.Run(wake) // it loses a second race
+	f.Run(wake) // it loses a race, as its first attempt did
 	f.Await("its place is that of an overtaken waiter", func(c *redis.Client) bool {
 		_, fraction := math.Modf(c.ZRangeWithScores(f.Ctx, queue, 0, 0).Val()[0].Score)
 		return fraction == 0.5

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/format"
 	"github.com/redlock/redlock/internal/test/rig"
 )
@@ -58,6 +59,61 @@ func TestAWaiterDoesNotJumpAQueueThatMoves(t *testing.T) {
 			f.Run("zpopmin " + queue)
 		}
 		require.NoError(t, (<-result).Err)
+	})
+}
+
+// A node with a stale entry gives a higher rank, and only sometimes answers in time to count.
+func TestARankThatWaversIsNotAQueueThatMoves(t *testing.T) {
+	rig.Simulate(t, 3, func(_ *testing.T, f *rig.Fleet) {
+		queue := format.QueueKey("job")
+		f.Run("zadd " + queue + " 1 dead")
+		f.Run("zadd "+queue+" 1 stale", 2)
+		f.Set("job", "other")
+		const poll = 100 * ms
+		p := f.Process(redlock.WithRetryDelay(poll, poll))
+		result := queueUp(f, p.NewMutex("job"))
+		f.Set("job", "")
+		time.Sleep(poll / 2)
+		for range 3 {
+			p.Delays(ms, 2*ms, ms)
+			time.Sleep(poll)
+			p.Delays(ms, ms, 2*ms)
+			time.Sleep(poll)
+		}
+		requireIn(f, result)
+	})
+}
+
+func TestAWriterThatTheGuardHoldsBackLetsReadersIn(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		writer := f.Process().NewMutex("job", redlock.WithTTL(6*ttl))
+		f.Restart()
+		time.Sleep(2 * ttl)
+		p := f.Process()
+		holder := p.Lock("job")
+		result := queueUp(f, writer)
+		time.Sleep(time.Second)
+		require.NoError(t, holder.Unlock(f.Ctx)) // it wakes the writer, which is refused a second time
+		time.Sleep(2 * time.Second)
+		require.NoError(t, read(f, p.Redlock).Unlock(f.Ctx))
+		require.Empty(t, result)
+		require.NoError(t, (<-result).Err)
+	})
+}
+
+func TestAnOvertakenWriterThatGivesUpLeavesAnOlderOnesMark(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		reader := read(f, f.Redlock())
+		p := f.Process()
+		older := queueUp(f, p.NewMutex("job"))
+		p.Delay(100 * ms) // it could not set its mark again at once
+		younger := queueUp(f, f.Process().NewMutex("job", redlock.WithMaxWait(time.Second)))
+		f.Run("publish " + f.Admin[0].ZRange(f.Ctx, format.QueueKey("job"), 1, 1).Val()[0] + " job")
+		rig.Only(t, (<-younger).Err, redlock.ErrTaken)
+		f.Settle()
+		rig.Only(t, f.Redlock().NewReadMutex("job").TryLock(f.Ctx), redlock.ErrTaken)
+		require.NoError(t, reader.Unlock(f.Ctx))
+		require.NoError(t, (<-older).Err)
 	})
 }
 
