@@ -111,6 +111,10 @@ each_breakage() {
     scripts.go 'overtaken and value' 'overtaken'
   "$1" "wait: another writer's mark is deleted" simtest/TestAnOvertakenWriterThatGivesUpLeavesAnOlderOnesMark \
     internal/wait/queues.go 'r.Unmark.Call(1, format.MarkKey(l.lock.Key), r.Channel)' 'node.Command{Args: []any{"del", format.MarkKey(l.lock.Key)}}'
+  "$1" "wait: a permit's minimum hold ends unseen" simtest/TestMinimumHoldsDoNotStarveAWaiterForAPermit \
+    scripts.go ', left[rank + 1]}' '}'
+  "$1" 'wait: all await the same minimum hold' simtest/TestWaitersGetPermitsInTurnAsTheirMinimumHoldsEnd \
+    scripts.go 'left[rank + 1]' 'left[1]'
   "$1" 'wait: a busy semaphore never looks' simtest/TestABusyLineFindsPermitsThatOthersHaveFreed \
     internal/wait/serve.go ' || l.lock.Slots > 1 && l.lookIsDue()' '' \
     internal/wait/line.go 'l.looking && l.lock.Slots == 1' 'l.looking'

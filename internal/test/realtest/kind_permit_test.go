@@ -125,3 +125,12 @@ func TestTheLastFreePermitOfTheLargestSemaphoreIsFound(t *testing.T) {
 		}
 	})
 }
+
+func TestAWaiterThatNeverPollsGetsAPermitWhenAMinimumHoldEnds(t *testing.T) {
+	f := rig.Real(t, 1)
+	r := f.Redlock(rig.NoPolling)
+	for _, minHold := range []time.Duration{rig.Forever, time.Second} {
+		require.NoError(t, r.NewPermit("pool", 2, redlock.WithMinHold(minHold)).TryDo(f.Ctx, rig.Work(0)))
+	}
+	require.NoError(t, rig.Receive(t, locking(f, r.NewPermit("pool", 2))).Err)
+}

@@ -180,3 +180,41 @@ func TestAWaiterWhoseLooksAreOutOfDateGetsAPermit(t *testing.T) {
 		require.Equal(t, []string{m.Token()}, held, "the spares that it has won are released")
 	})
 }
+
+func TestWaitersGetPermitsInTurnAsTheirMinimumHoldsEnd(t *testing.T) {
+	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
+		const permits = 3
+		start := time.Now()
+		for slot, seconds := range []string{"3", "1", "2"} {
+			f.Run("set " + format.SlotKey("job", slot) + " " + format.MinHoldID + " ex " + seconds)
+		}
+		var results []<-chan rig.Result
+		var last *rig.Process
+		for range permits {
+			last = f.Process(rig.NoPolling)
+			results = append(results, queueUp(f, last.NewPermit("job", permits)))
+		}
+		time.Sleep(500 * ms)
+		looks := last.Wires.Count("evalsha")
+		for i, result := range results {
+			time.Sleep(time.Until(start.Add(time.Duration(i+1)*time.Second - ms)))
+			require.Empty(t, result)
+			require.Zero(t, looks.Load(), "the last waiter has no reason to look before its turn")
+			time.Sleep(5 * ms)
+			requireIn(f, result)
+		}
+	})
+}
+
+// A release wakes the waiter too early and puts off its next poll, so it must learn when to come back.
+func TestMinimumHoldsDoNotStarveAWaiterForAPermit(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		passerBy := f.Redlock().NewPermit("job", 1, redlock.WithMinHold(10*ms))
+		require.NoError(t, passerBy.TryLock(f.Ctx))
+		result := queueUp(f, f.Process().NewPermit("job", 1))
+		require.NoError(t, passerBy.Unlock(f.Ctx))
+		time.Sleep(40 * ms) // less than a poll's shortest delay
+		rig.Only(t, passerBy.TryLock(f.Ctx), redlock.ErrTaken)
+		requireIn(f, result)
+	})
+}
