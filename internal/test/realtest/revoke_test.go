@@ -22,7 +22,10 @@ const (
 	minHoldOfAlpha = "00000000000000000000000000000001:alpha"
 )
 
-var alpha = redlock.WithOwner("alpha")
+var (
+	alpha   = redlock.WithOwner("alpha")
+	revoked = []error{redlock.ErrLost, redlock.ErrRevoked}
+)
 
 // requireTakenUntil checks that no rival can have "job" before until, and returns its status.
 func requireTakenUntil(f *rig.Fleet, until time.Time) redlock.Status {
@@ -59,8 +62,11 @@ func TestARevokedHolderStopsAndTheNextStartsAfterItsValidity(t *testing.T) {
 
 		require.NoError(t, operator.Revoke(f.Ctx, "job"))
 		rig.Receive(t, job.Done())
-		rig.Only(t, context.Cause(job), redlock.ErrLost)
-		rig.Only(t, m.Unlock(f.Ctx), redlock.ErrLost)
+		rig.Only(t, context.Cause(job), revoked...)
+		assert.ErrorContains(t, context.Cause(job), "revoked")
+		assert.False(t, m.Until().Before(until), "the validity stands")
+		rig.Only(t, m.Extend(f.Ctx), revoked...)
+		rig.Only(t, m.Unlock(f.Ctx), revoked...)
 		require.NoError(t, rig.Receive(t, next).Err)
 		assert.True(t, time.Now().After(until))
 	})
@@ -79,8 +85,8 @@ func TestRevokeLeavesAMarkerThatNobodyCanUse(t *testing.T) {
 			rig.Only(t, r.NewMutex("job").Adopt(f.Ctx, format.Ticket("job", marker)), redlock.ErrInvalid)
 		}
 		_, err := m.Fence(f.Ctx)
-		rig.Only(t, err, redlock.ErrLost)
-		rig.Only(t, m.Unlock(f.Ctx), redlock.ErrLost)
+		rig.Only(t, err, revoked...)
+		rig.Only(t, m.Unlock(f.Ctx), revoked...)
 		f.Delivered(r, "job")
 
 		s := requireTakenUntil(f, until)
@@ -96,10 +102,10 @@ func TestRevokeRacesWithTheHolder(t *testing.T) {
 	t.Parallel()
 	// revoke lets the other nodes have the marker, and returns Revoke's result.
 	type race func(t *testing.T, f *rig.Fleet, m *redlock.Mutex, tooLate bool, revoke func() error)
-	expect := func(t *testing.T, err error, fails bool, as error) {
+	expect := func(t *testing.T, err error, fails bool, as ...error) {
 		t.Helper()
 		if fails {
-			rig.Only(t, err, as)
+			rig.Only(t, err, as...)
 		} else {
 			require.NoError(t, err)
 		}
@@ -107,17 +113,17 @@ func TestRevokeRacesWithTheHolder(t *testing.T) {
 	races := map[string]race{
 		"renewal": func(t *testing.T, f *rig.Fleet, m *redlock.Mutex, tooLate bool, revoke func() error) {
 			until := m.Until()
-			expect(t, m.Extend(f.Ctx), tooLate, redlock.ErrLost)
+			expect(t, m.Extend(f.Ctx), tooLate, revoked...)
 			if !tooLate {
 				until = m.Until()
 			}
 			require.NoError(t, revoke())
-			rig.Only(t, m.Extend(f.Ctx), redlock.ErrLost)
+			rig.Only(t, m.Extend(f.Ctx), revoked...)
 			assert.True(t, requireTakenUntil(f, until).Revoked)
 		},
 		"release": func(t *testing.T, f *rig.Fleet, m *redlock.Mutex, tooLate bool, revoke func() error) {
 			until := m.Until()
-			if expect(t, m.Unlock(f.Ctx), tooLate, redlock.ErrLost); tooLate {
+			if expect(t, m.Unlock(f.Ctx), tooLate, revoked...); tooLate {
 				require.NoError(t, revoke())
 				requireTakenUntil(f, until)
 				return
@@ -129,7 +135,7 @@ func TestRevokeRacesWithTheHolder(t *testing.T) {
 		},
 		"release with a minimum hold": func(t *testing.T, f *rig.Fleet, m *redlock.Mutex, tooLate bool, revoke func() error) {
 			until := m.Until()
-			expect(t, m.Unlock(f.Ctx), tooLate, redlock.ErrLost)
+			expect(t, m.Unlock(f.Ctx), tooLate, revoked...)
 			f.AwaitValue("job", minHoldOfAlpha, 3, 4)
 			if !tooLate {
 				f.AwaitValue("job", minHoldOfAlpha, 2)
@@ -189,7 +195,7 @@ func TestARevokeThatReachesAMinorityCanBeRepeated(t *testing.T) {
 
 		// Neither the token nor the marker is on a majority of those that the second call reaches.
 		require.NoError(t, f.ColdProcess().Reach(0, 1, 2, 3).Revoke(f.Ctx, "job"))
-		rig.Only(t, m.Extend(f.Ctx), redlock.ErrLost)
+		rig.Only(t, m.Extend(f.Ctx), revoked...)
 		rig.Only(t, f.Redlock().NewMutex("job").TryLock(f.Ctx), redlock.ErrTaken)
 	})
 }

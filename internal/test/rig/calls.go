@@ -49,7 +49,7 @@ func Only(t *testing.T, err error, want ...error) {
 		require.NoError(t, err)
 	}
 	for _, kind := range []error{
-		redlock.ErrTaken, redlock.ErrGuarded, redlock.ErrNoQuorum, redlock.ErrLost, redlock.ErrNotHeld,
+		redlock.ErrTaken, redlock.ErrGuarded, redlock.ErrNoQuorum, redlock.ErrLost, redlock.ErrRevoked, redlock.ErrNotHeld,
 		redlock.ErrExtendLimit, redlock.ErrInvalid, redlock.ErrClosed, context.Canceled, context.DeadlineExceeded,
 	} {
 		if slices.Contains(want, kind) {
