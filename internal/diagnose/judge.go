@@ -104,7 +104,7 @@ func (r *Result) judgeGuard(f facts, c Config) (covered bool) {
 		r.reject("denied", quorum.Failed, guard.ErrNoUptime, "allow INFO")
 	case f.run.Uptime >= c.MinUptime:
 	case c.Strict || !f.durable && !c.IsFounder(f.run.ID):
-		r.reject("guarded", quorum.Abstain, new(node.YoungError),
+		r.reject("guarded", quorum.Abstain, new(node.GuardedError),
 			fmt.Sprintf("it votes in %d s, so restart no other node until then", c.MinUptime-f.run.Uptime))
 	}
 	return true

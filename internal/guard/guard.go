@@ -123,7 +123,7 @@ func youth(info node.Run, minUptime int64) error {
 	if info.Uptime >= minUptime {
 		return nil
 	}
-	return &node.YoungError{Left: time.Duration(minUptime-info.Uptime) * time.Second}
+	return &node.GuardedError{Left: time.Duration(minUptime-info.Uptime) * time.Second}
 }
 
 // meet returns the run with this ID on node i. The census needs the earlier runs, since

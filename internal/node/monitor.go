@@ -5,27 +5,27 @@ import (
 	"sync/atomic"
 )
 
-// monitor tells the observer of one node's outages, in order and under no lock. A node is
+// monitor tells the observer of one node's outages, in order and under no lock. A cluster is
 // down while any of its shards is.
 type monitor struct {
 	onChange func(cause error)
-	untold   atomic.Int32
+	untold   atomic.Int32 // changes that the observer has yet to hear of
 
 	mu     sync.Mutex // guards all below, and may be taken under any other
-	down   int        // shards
+	down   int        // how many of the node's servers are
 	closed bool
-	told   <-chan struct{} // closed once the observer has heard the latest change
+	told   <-chan struct{} // closed once the observer has heard of the latest change
 }
 
-// shardChanged notes that a shard has gone down for cause, or is back.
-func (m *monitor) shardChanged(down bool, cause error) {
+// serverChanged notes that a server has gone down for cause, or is back if that is nil.
+func (m *monitor) serverChanged(cause error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	wasDown := m.down > 0
-	if down {
+	if cause != nil {
 		m.down++
 	} else {
-		m.down, cause = m.down-1, nil
+		m.down--
 	}
 	if wasDown != (m.down > 0) && !m.closed {
 		m.tell(cause)

@@ -25,7 +25,7 @@ func Query(ctx context.Context, client redis.UniversalClient, commands map[strin
 			if err == nil || !connectionFailed(err) || tries == 0 || ctx.Err() != nil {
 				return replies, err
 			}
-			time.Sleep(breakPause)
+			time.Sleep(connectionPause)
 		}
 	})
 }

@@ -49,14 +49,14 @@ type Guard interface {
 	// Asks reports whether node i should be asked for its Run.
 	Asks(i int) bool
 	// Judge returns nil if run, on node i, has a vote for a lock that needs minUptime. Otherwise
-	// it returns a [*YoungError], or the cause of the node's failure. If that is not yet certain,
+	// it returns a [*GuardedError], or the cause of the node's failure. If that is not yet certain,
 	// it also returns a function that waits for the final word, for two timeouts or so.
 	Judge(i int, run Run, minUptime int64, timeout time.Duration) (final func() error, doubt error)
 }
 
-// YoungError is the cause for a node that started so recently that it may have forgotten a lock.
-type YoungError struct {
+// GuardedError is the cause for a node that started so recently that it may have forgotten a lock.
+type GuardedError struct {
 	Left time.Duration // until it votes
 }
 
-func (*YoungError) Error() string { return "it restarted too recently for the restart guard" }
+func (*GuardedError) Error() string { return "it restarted too recently for the restart guard" }

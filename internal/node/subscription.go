@@ -75,9 +75,9 @@ func (s *subscription) receive(ctx context.Context, i int, worked *bool) error {
 	defer context.AfterFunc(ctx, hangUp)() // Receive ignores its context
 	for answered := false; ; {
 		// With a live context, go-redis would redial under the mutex that Close needs.
-		reply, err := sub.ReceiveTimeout(ended, quietSubscription)
+		reply, err := sub.ReceiveTimeout(endedContext, quietSubscription)
 		if answered && errors.Is(err, os.ErrDeadlineExceeded) {
-			err = sub.Subscribe(ended, s.channel)
+			err = sub.Subscribe(endedContext, s.channel)
 		}
 		if err != nil {
 			return err

@@ -10,23 +10,23 @@ import (
 // Vote is one node's part in a decision.
 type Vote uint8
 
-// The votes. A node that abstains has answered; one that failed has not. YoungYes is an
+// The votes. A node that abstains has answered; one that failed has not. GuardedYes is an
 // abstention too, except in [Renew]: the node said yes, but is inside the restart guard.
 const (
 	Pending Vote = iota
 	Yes
 	No
 	Abstain
-	YoungYes
+	GuardedYes
 	Failed
 )
 
 // Young returns what v counts as if it comes from a node inside the restart guard. Its yes
 // may be for a lock that it has forgotten, and its no may be for having forgotten this one.
-func (v Vote) Young() Vote {
+func (v Vote) Guarded() Vote {
 	switch v {
 	case Yes:
-		return YoungYes
+		return GuardedYes
 	case No:
 		return Abstain
 	default:
@@ -76,7 +76,7 @@ func Majority(n int) int { return n/2 + 1 }
 // answered returns how many nodes gave an answer of any kind.
 func (t Tally) answered() int { return t[Yes] + t[No] + t.abstained() }
 
-func (t Tally) abstained() int { return t[Abstain] + t[YoungYes] }
+func (t Tally) abstained() int { return t[Abstain] + t[GuardedYes] }
 
 func (t Tally) size() int { return t.answered() + t[Pending] + t[Failed] }
 
@@ -142,7 +142,7 @@ func Confirm(t Tally, _ []Answer) Verdict {
 // but also Won if every node has the token, young or not: no rival can then have a vote from
 // any. A mere majority of young nodes would not do, and nor would this for a new hold.
 func Renew(t Tally, _ []Answer) Verdict {
-	switch verdict, have := Confirm(t, nil), t[Yes]+t[YoungYes]; {
+	switch verdict, have := Confirm(t, nil), t[Yes]+t[GuardedYes]; {
 	case have == t.size():
 		return Won
 	case verdict == NoQuorum && have+t[Pending] == t.size():

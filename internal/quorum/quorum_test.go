@@ -134,16 +134,16 @@ func TestMinUptimeAllowsForWholeSeconds(t *testing.T) {
 
 func TestRenewNeedsAMajorityOfOldNodesOrEveryNode(t *testing.T) {
 	for tally, want := range map[Tally]Verdict{
-		{Yes: 3, Failed: 2}:              Won,
-		{YoungYes: 5}:                    Won,
-		{Yes: 2, YoungYes: 3}:            Won,
-		{YoungYes: 4, Pending: 1}:        Undecided,
-		{YoungYes: 4, Abstain: 1}:        NoQuorum,
-		{Yes: 2, YoungYes: 2, Failed: 1}: NoQuorum,
-		{YoungYes: 3, No: 1, Pending: 1}: NoQuorum,
-		{YoungYes: 2, No: 3}:             Refused,
+		{Yes: 3, Failed: 2}:                Won,
+		{GuardedYes: 5}:                    Won,
+		{Yes: 2, GuardedYes: 3}:            Won,
+		{GuardedYes: 4, Pending: 1}:        Undecided,
+		{GuardedYes: 4, Abstain: 1}:        NoQuorum,
+		{Yes: 2, GuardedYes: 2, Failed: 1}: NoQuorum,
+		{GuardedYes: 3, No: 1, Pending: 1}: NoQuorum,
+		{GuardedYes: 2, No: 3}:             Refused,
 	} {
 		require.Equal(t, want, Renew(tally, nil), "%v", tally)
 	}
-	require.Equal(t, Refused, Acquire(Tally{YoungYes: 5}, nil))
+	require.Equal(t, Refused, Acquire(Tally{GuardedYes: 5}, nil))
 }

@@ -169,7 +169,7 @@ func (r *rules) vote(s *state, c, n int) {
 	if nd := &s.nodes[n]; s.clients[c].round > 0 && nd.key == tokenOf(c) {
 		nd.votes[c] = quorum.Yes
 		if r.guarded && nd.youth > 0 {
-			nd.votes[c] = quorum.Yes.Young()
+			nd.votes[c] = quorum.Yes.Guarded()
 		}
 	}
 }
@@ -185,7 +185,7 @@ func (r *rules) mayWin(s *state, c int) bool {
 		if n == nodes {
 			return rule(t, nil) == quorum.Won
 		}
-		votes := []quorum.Vote{quorum.Pending, quorum.No, quorum.No.Young(), quorum.Failed}
+		votes := []quorum.Vote{quorum.Pending, quorum.No, quorum.No.Guarded(), quorum.Failed}
 		if yes := s.nodes[n].votes[c]; yes != quorum.Pending {
 			votes = append(votes[:0], yes)
 		}

@@ -36,7 +36,7 @@ func TestWeakerRulesGiveTwoHolders(t *testing.T) {
 		"Revoke shortens its life":    func(r *rules) { r.revoke = func(n *node) { n.key, n.life = revoked, 1 } },
 		"a young majority extends": func(r *rules) {
 			r.renew = func(t quorum.Tally, answers []quorum.Answer) quorum.Verdict {
-				t[quorum.Yes], t[quorum.YoungYes] = t[quorum.Yes]+t[quorum.YoungYes], 0
+				t[quorum.Yes], t[quorum.GuardedYes] = t[quorum.Yes]+t[quorum.GuardedYes], 0
 				return quorum.Renew(t, answers)
 			}
 		},
