@@ -63,13 +63,13 @@ each_breakage() {
     internal/guard/guard.go 'time.Since(n.refusedAt) >= askAgainAfter' 'true'
   "$1" 'guard: a yes without its INFO' simtest/TestAYesWhoseInfoWasLostIsNoVote \
     internal/node/pipeline.go '!nodeFailed(err)' 'true'
-  "$1" 'guard: a late yes without its INFO' simtest/TestAYesFromAWrittenOffPipelineNeedsItsInfo \
+  "$1" 'guard: a late yes without its INFO' simtest/TestAYesFromAResentPipelineNeedsItsInfo \
     internal/node/pipeline.go '!nodeFailed(err)' 'true'
   "$1" 'guard: no unanimous renewal' simtest/TestAKeptHoldSurvivesARollingRestartThatOutrunsTheGuard \
     internal/quorum/quorum.go 'have == t.size()' 'false'
   "$1" 'node: a restarted node disowns a release' simtest/TestWithTheGuardARestartedNodeDoesNotDisownARelease \
     internal/node/settle.go 'r.round.op.MinUptime > 0' 'false'
-  "$1" 'node: a written-off yes dropped' simtest/TestAYesCountsThoughItsPipelineWasWrittenOff \
+  "$1" 'node: a written-off yes dropped' simtest/TestAYesCountsThoughItsPipelineWasResent \
     internal/node/settle.go 'r.vote(res) == quorum.Yes' 'false'
   "$1" 'node: no clean-up after a late SET' simtest/TestASetThatRunsAfterItsCleanupIsCleanedUpAgain \
     internal/node/settle.go 'round.op.Footprint != nil && !neverRan(res.err)' 'false'
@@ -85,7 +85,7 @@ each_breakage() {
     internal/node/admission.go 'w.inside < int(w.size) {' 'true {'
   "$1" 'wait: every waiter tries a free lock' simtest/TestAWaiterGetsAFreeLockPastAnyNumberOfDeadOnes \
     internal/wait/rivalry.go 'rank < free<<min(r.freeLooks-1, mostDoublings)' 'true'
-  "$1" 'wait: every poll is an attempt' simtest/TestAWaiterOnlyLooksWhileTheLockIsTaken \
+  "$1" 'wait: every poll is an attempt' simtest/TestAWaiterOnlyPollsWhileTheLockIsTaken \
     internal/wait/serve.go 'switch sight.Verdict {' 'if l.splits == 0 { l.wake(0) }; switch sight.Verdict {'
   "$1" 'wait: an attempt ends with its caller' simtest/TestAnAttemptOutlivesTheWaiterForWhomItBegan \
     internal/wait/line.go 'close(w.left)' 'close(w.left); l.interrupt()'
@@ -99,17 +99,17 @@ each_breakage() {
     internal/wait/serve.go 'return woken == slot' 'return true'
   "$1" 'wait: a look outweighs a wake-up' simtest/TestAWaiterTriesThePermitForWhichItWasWoken \
     internal/wait/serve.go 'random.Shuffle(sight.Free)' 'random.Shuffle(sight.Free); l.toTry = nil'
-  "$1" 'wait: no spare permits are tried' simtest/TestAWaiterWhoseLooksAreOutOfDateGetsAPermit \
+  "$1" 'wait: no spare permits are tried' simtest/TestAWaiterWhosePollsAreOutOfDateGetsAPermit \
     internal/wait/serve.go 'callers+l.spares()' 'callers'
-  "$1" 'wait: an overtaken place is not kept' realtest/TestAnOvertakenPlaceOutlastsOneWakeUp \
+  "$1" 'wait: an overtaken place is not kept' realtest/TestAWaiterThatKeepsLosingStaysQueuedWhenWoken \
     scripts.go 'if score % 1 > 0 then' 'if false then'
-  "$1" 'wait: an overtaken writer sets no mark' realtest/TestAnOvertakenWriterKeepsReadersOut \
+  "$1" 'wait: an overtaken writer sets no mark' realtest/TestAWriterThatKeepsLosingKeepsReadersOut \
     scripts.go ' or overtaken and value' ''
   "$1" 'wait: a wavering rank counts as moving' simtest/TestARankThatWaversIsNotAQueueThatMoves \
     internal/wait/rivalry.go 'if rank < 0 {' 'if r.lowestRank = rank; rank < 0 {'
   "$1" 'wait: a mark on a free key' simtest/TestAWriterThatTheGuardHoldsBackLetsReadersIn \
     scripts.go 'overtaken and value' 'overtaken'
-  "$1" "wait: another writer's mark is deleted" simtest/TestAnOvertakenWriterThatGivesUpLeavesAnOlderOnesMark \
+  "$1" "wait: another writer's mark is deleted" simtest/TestALosingWriterThatGivesUpLeavesAnOlderOnesKey \
     internal/wait/queues.go 'r.Unmark.Call(1, format.MarkKey(l.lock.Key), r.Channel)' 'node.Command{Args: []any{"del", format.MarkKey(l.lock.Key)}}'
   "$1" "wait: a permit's minimum hold ends unseen" simtest/TestMinimumHoldsDoNotStarveAWaiterForAPermit \
     scripts.go ', left[rank + 1]}' '}'
@@ -124,7 +124,7 @@ each_breakage() {
     internal/wait/outage.go 'if w.Patient {' 'if false {'
   "$1" 'wait: subscriptions never end' simtest/TestSubscriptionsEndWhenNobodyWaits \
     internal/wait/queues.go 'defer unsubscribe()' '_ = unsubscribe'
-  "$1" 'wait: a survey for each TryLock' simtest/TestTryLocksOnAFullSemaphoreShareTheirSurveys \
+  "$1" 'wait: a survey for each TryLock' simtest/TestTryLocksOnAFullSemaphoreShareTheirPolls \
     internal/wait/try.go 'if s == nil {' 'if s != nil { s = &survey{done: make(chan struct{})}; r.mu.Unlock(); s.sight = c.Look(ctx, nil, c.NodeTimeout); r.mu.Lock(); close(s.done) } else {'
   "$1" 'wait: a mark that lapses between polls' simtest/TestAWriterWithAShortTTLIsNotStarvedByReaders \
     call.go 'min(s.Within, place.MarkTTL/2)' 'forever'

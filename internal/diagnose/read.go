@@ -19,7 +19,7 @@ type facts struct {
 	connect   time.Duration     // of a command on a new connection; 0 if unknown
 	errs      map[string]error  // by the command's name, in lower case
 	settings  map[string]string // the fields of INFO and CONFIG GET
-	run       node.Run
+	run       node.Info
 	durable   bool // as the restart guard judges that
 }
 
@@ -62,7 +62,7 @@ func (r reader) read(ctx context.Context) (facts, error) {
 		f.settings[name] = value
 	}
 	maps.Copy(f.settings, node.Fields(replies["config"].Val()))
-	f.run, f.durable = node.ParseRun(replies["info"].Result()), guard.Durable(f.settings) && !r.Cluster
+	f.run, f.durable = node.ParseInfo(replies["info"].Result()), guard.Durable(f.settings) && !r.Cluster
 
 	// A subscription opens a new connection, however many the pool has. A slow one
 	// gets a second chance, in case it was a hiccup.

@@ -20,8 +20,8 @@ const (
 	// MaxToken is the longest token, in bytes.
 	MaxToken = IDLen + 1 + MaxOwner
 
-	// Sentinel is the value of a lock's key while it has readers.
-	Sentinel = "00000000000000000000000000000000:readers"
+	// ReadersValue is the value of a lock's key while it has readers.
+	ReadersValue = "00000000000000000000000000000000:readers"
 	// MinHoldID replaces a token's digits when its release leaves a minimum hold.
 	MinHoldID = "00000000000000000000000000000001"
 	// RevokedID replaces a token's digits when it is revoked.
@@ -58,8 +58,9 @@ func FenceKey(key string) string { return companion(key, "fence") }
 // ReadersKey names the sorted set of key's readers, scored by their expiry.
 func ReadersKey(key string) string { return companion(key, "readers") }
 
-// MarkKey names the mark: the channel of the oldest writer that waits for key's readers.
-func MarkKey(key string) string { return companion(key, "writer") }
+// WriterKey names the waiting writer's key. It holds the channel of the oldest writer that waits
+// for key's readers, and keeps new readers out.
+func WriterKey(key string) string { return companion(key, "writer") }
 
 // SlotKey names the lock that is one permit of the semaphore key.
 func SlotKey(key string, slot int) string { return companion(key, "slot:"+strconv.Itoa(slot)) }
@@ -128,7 +129,7 @@ func KindOf(value string) Kind {
 	switch id, _, _ := strings.Cut(value, ":"); {
 	case len(id) != IDLen || strings.Trim(id, "0123456789abcdef") != "" || len(value) > MaxToken:
 		return Foreign
-	case value == Sentinel:
+	case value == ReadersValue:
 		return Readers
 	case id == MinHoldID:
 		return MinHold

@@ -18,12 +18,12 @@ const (
 	// The nodes of a new set start within this time of each other.
 	firstStart = time.Minute
 	// The record of the founders outlasts a lock by this much. So it is still there for as
-	// long as a node that restarted during the first start is young.
+	// long as a node that restarted during the first start has no vote.
 	recordMargin = 2 * firstStart
 )
 
-// Founders returns the run IDs of the founders. A Redlock decides on them once, by a census
-// of the nodes, which writes nothing. decided is false if no majority has answered within
+// Founders returns the run IDs of the founders. A Redlock decides on them once, by asking
+// whether the set is new, which writes nothing. decided is false if no majority has answered within
 // timeout, or if ctx ends first.
 func (g *Guard) Founders(ctx context.Context, timeout time.Duration) (ids []string, decided bool) {
 	g.mu.Lock()
@@ -31,7 +31,7 @@ func (g *Guard) Founders(ctx context.Context, timeout time.Duration) (ids []stri
 	if !g.decided {
 		if g.deciding == nil {
 			g.deciding = make(chan struct{})
-			go g.takeCensus(timeout)
+			go g.askWhetherNew(timeout)
 		}
 		done := g.deciding
 		g.mu.Unlock()
@@ -44,18 +44,18 @@ func (g *Guard) Founders(ctx context.Context, timeout time.Duration) (ids []stri
 	return g.founders, g.decided
 }
 
-// takeCensus waits for all nodes while the set looks new, since a slow one may show that it is not.
-func (g *Guard) takeCensus(timeout time.Duration) {
+// askWhetherNew waits for all nodes while the set looks new, since a slow one may show that it is not.
+func (g *Guard) askWhetherNew(timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(g.ctx, timeout)
 	defer cancel()
-	reports := make(chan report, len(g.servers))
+	results := make(chan report, len(g.servers))
 	for i, s := range g.servers {
-		go func() { reports <- report{i, g.visit(ctx, s)} }()
+		go func() { results <- report{i, g.visit(ctx, s)} }()
 	}
-	var c census
+	var c reports
 	majority := quorum.Majority(len(g.servers))
 	for range g.servers {
-		if r := <-reports; len(r.servers) > 0 {
+		if r := <-results; len(r.servers) > 0 {
 			c.add(r.servers, g.hasRestarted(r))
 		}
 		if c.nodes >= majority && !c.looksNew() {
@@ -72,7 +72,7 @@ func (g *Guard) takeCensus(timeout time.Duration) {
 	g.deciding = nil
 }
 
-// report is what one node said in a census: one server, the shards of a cluster, or nothing.
+// report is what one node said: one server, the shards of a cluster, or nothing.
 type report struct {
 	node    int
 	servers []server
@@ -110,7 +110,7 @@ func (g *Guard) question(ctx context.Context, master redis.UniversalClient) (ser
 	if err != nil {
 		return server{}, err
 	}
-	run := node.ParseRun(replies["server"].Result())
+	run := node.ParseInfo(replies["server"].Result())
 	record, err := replies["record"].Text()
 	persistence, _ := replies["persistence"].Text()
 	loaded := node.InfoField(persistence, "rdb_last_load_keys_loaded:") // from Redis 7
@@ -132,20 +132,20 @@ func (g *Guard) hasRestarted(r report) bool {
 	return false
 }
 
-// census is what the nodes have said so far.
-type census struct {
+// reports is what the nodes have said so far.
+type reports struct {
 	nodes     int
 	servers   []server
 	restarted bool // this Redlock has seen a node restart
 }
 
-func (c *census) add(servers []server, restarted bool) {
+func (c *reports) add(servers []server, restarted bool) {
 	c.nodes++
 	c.servers, c.restarted = append(c.servers, servers...), c.restarted || restarted
 }
 
 // looksNew reports whether nothing shows that the nodes have ever held a lock that they have lost.
-func (c *census) looksNew() bool {
+func (c *reports) looksNew() bool {
 	var starts []time.Time
 	for _, s := range c.servers {
 		if s.hasRecord || s.loadedKeys {
@@ -161,7 +161,7 @@ func (c *census) looksNew() bool {
 
 // founders returns all servers if the set looks new, and otherwise those that a record lists.
 // After a restart no record is believed: a process that missed it may have written that.
-func (c *census) founders() (ids []string) {
+func (c *reports) founders() (ids []string) {
 	isNew := c.looksNew()
 	for _, s := range c.servers {
 		if isNew && s.id != "" {

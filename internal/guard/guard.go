@@ -1,8 +1,8 @@
 // Package guard is the restart guard. A server that restarts forgets its locks, and could
-// grant them again. So it has no vote for a lock while it is young: until it has been up for
+// grant them again. So it has no vote for a lock until it has been up for
 // that lock's TTL plus drift, by when whatever it may have forgotten has ended.
 //
-// Two kinds of young server have forgotten nothing, and vote at once, unless the guard is
+// Two kinds of server have forgotten nothing, and vote at once, unless the guard is
 // strict: one that writes every change to disk, and a founder. The founders are the servers
 // with which a new set of nodes first started; founders.go tells them from restarted ones.
 package guard
@@ -37,7 +37,7 @@ type Guard struct {
 	nodes    []nodeState
 	decided  bool
 	founders []string      // their run IDs, once decided
-	deciding chan struct{} // closed when the census that is under way ends; nil if there is none
+	deciding chan struct{} // closed when the nodes have said whether the set is new; nil unless they are being asked
 }
 
 type nodeState struct {
@@ -48,7 +48,7 @@ type nodeState struct {
 // run is what is known of one run of a server.
 type run struct {
 	examined    bool
-	trusted     bool          // it votes while it is young
+	trusted     bool          // it votes although it has just started
 	recordedFor int64         // the highest least uptime that the record on its node outlasts
 	examining   chan struct{} // closed when the examination that is under way ends; nil if there is none
 }
@@ -74,12 +74,12 @@ func (n *nodeState) asks() bool {
 }
 
 // Judge implements [node.Guard]. A node that cannot give INFO votes, unless the guard is strict.
-func (g *Guard) Judge(i int, info node.Run, minUptime int64, timeout time.Duration) (final func() error, doubt error) {
+func (g *Guard) Judge(i int, info node.Info, minUptime int64, timeout time.Duration) (final func() error, doubt error) {
 	switch {
 	case g.strict && info.Err != nil:
 		return nil, fmt.Errorf("%w: %w", ErrNoUptime, info.Err)
 	case g.strict:
-		return nil, youth(info, minUptime)
+		return nil, tooRecent(info, minUptime)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -99,7 +99,7 @@ func (g *Guard) Judge(i int, info node.Run, minUptime int64, timeout time.Durati
 	if r.trusted {
 		return nil, nil
 	}
-	doubt = youth(info, minUptime)
+	doubt = tooRecent(info, minUptime)
 	if doubt == nil || r.examined {
 		return nil, doubt
 	}
@@ -118,15 +118,15 @@ func (g *Guard) afterExamination(r *run, done <-chan struct{}, doubt error) func
 	}
 }
 
-// youth returns an error if the server has been up for less than minUptime.
-func youth(info node.Run, minUptime int64) error {
+// tooRecent returns an error if the server has been up for less than minUptime.
+func tooRecent(info node.Info, minUptime int64) error {
 	if info.Uptime >= minUptime {
 		return nil
 	}
 	return &node.GuardedError{Left: time.Duration(minUptime-info.Uptime) * time.Second}
 }
 
-// meet returns the run with this ID on node i. The census needs the earlier runs, since
+// meet returns the run with this ID on node i. The earlier runs are kept, since
 // they show that a node has restarted.
 func (g *Guard) meet(i int, id string) *run {
 	runs := g.nodes[i].runs
@@ -141,7 +141,7 @@ func (g *Guard) meet(i int, id string) *run {
 	return r
 }
 
-// examine finds out whether a run may vote while it is young, and leaves the record of the
+// examine finds out whether a run may vote although it has just started, and leaves the record of the
 // founders on its node. If the nodes do not answer, the run's next vote has it try again.
 func (g *Guard) examine(i int, id string, r *run, minUptime int64, timeout time.Duration) {
 	founders, decided := g.Founders(g.ctx, timeout)
@@ -179,7 +179,7 @@ func isDurable(ctx context.Context, s node.Server, id string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return node.ParseRun(replies["info"].Result()).ID == id && Durable(node.Fields(replies["config"].Val())), nil
+	return node.ParseInfo(replies["info"].Result()).ID == id && Durable(node.Fields(replies["config"].Val())), nil
 }
 
 // Durable reports whether a server with these settings answers only after a change is on disk.

@@ -1,4 +1,4 @@
-// Package hold keeps the state of one tenure of a lock, from Lock to Unlock, and
+// Package hold keeps the state of a hold, which lasts from one Lock to its Unlock, and
 // times its renewal. It does no I/O.
 package hold
 
@@ -20,7 +20,7 @@ const (
 	HandedOff
 )
 
-// Hold is one tenure of a lock.
+// Hold is the validity of one hold, and its state.
 type Hold struct {
 	Acquired time.Time // read-only
 	fence    atomic.Int64
@@ -32,8 +32,8 @@ type Hold struct {
 	reported   bool // Lose has been called
 	released   bool
 	handedOff  bool
-	done       chan struct{} // made on demand
-	keeper     *keeper       // nil until Keep
+	done       chan struct{} // closed when the hold ends; nil until WhileValid needs it
+	renewer    *renewer      // nil until Keep
 }
 
 // Begin makes a zero Hold valid for validity from acquired on.
@@ -73,7 +73,7 @@ func (h *Hold) Until() time.Time {
 }
 
 // WhileValid calls send, if the hold is valid, and keeps Release out meanwhile. So
-// what send queues is ahead of the release on every node. ended closes when the hold
+// whatever it sends is ahead of the release on every node. ended closes when the hold
 // ends or is known to be lost.
 func (h *Hold) WhileValid(send func(until time.Time, ended <-chan struct{})) State {
 	h.mu.Lock()
@@ -161,7 +161,7 @@ func (h *Hold) end(cause error) {
 		close(h.done)
 		h.done = nil
 	}
-	if h.keeper != nil {
-		h.keeper.stop(cause)
+	if h.renewer != nil {
+		h.renewer.stop(cause)
 	}
 }

@@ -15,8 +15,8 @@ type Writes struct {
 }
 
 type write struct {
-	stored     atomic.Bool  // the node has said that it stored the key
-	unanswered atomic.Int32 // commands that may yet store it: a frozen server runs them when it thaws
+	storedAt   atomic.Int64 // when the node last stored the key, in Unix ns; 0 for never
+	unanswered atomic.Int32 // commands that may yet store it: a server that is paused runs them when it resumes
 }
 
 // NewWrites returns the record for a new key, which lives for ttl.
@@ -32,15 +32,15 @@ func (r *request) noteSent(node int) {
 }
 
 // noteEnded records that r will not be sent again, and whether it has stored its key.
-func (r *request) noteEnded(node int, stored bool) {
+func (r *request) noteEnded(node int, stored bool, now time.Time) {
 	if r.round.kind != create {
 		return
 	}
 	w := &r.round.op.Writes.nodes[node]
 	if stored {
-		w.stored.Store(true)
+		w.storedAt.Store(now.UnixNano())
 	}
-	if !r.repeated { // otherwise an earlier copy may still run, at any time
+	if !r.mayHaveRun { // otherwise an earlier copy may still run, at any time
 		w.unanswered.Add(-1)
 	}
 }
@@ -48,31 +48,45 @@ func (r *request) noteEnded(node int, stored bool) {
 // cleansUp reports whether r is the clean-up of a key that the node may have, or may yet get.
 func (r *request) cleansUp(node int) bool {
 	w := r.round.op.Writes
-	return r.round.kind == cleanup && w != nil && (w.nodes[node].stored.Load() || w.nodes[node].unanswered.Load() > 0)
+	return r.round.kind == cleanup && w != nil && (w.nodes[node].storedAt.Load() != 0 || w.nodes[node].unanswered.Load() > 0)
 }
 
-// keyExpiry returns when the key of the clean-up r is gone by itself, if it has been stored by now.
-func (r *request) keyExpiry() time.Time { return r.round.start.Add(r.round.op.Writes.ttl) }
+// noteAllHaveRun records that the node has answered the clean-up r, and so has run every earlier command.
+func (r *request) noteAllHaveRun(node int, now time.Time) {
+	if w := &r.round.op.Writes.nodes[node]; w.unanswered.Swap(0) > 0 {
+		w.storedAt.Store(now.UnixNano())
+	}
+}
+
+// neededSince returns when the clean-up r was first sent, or when the node stored its key if that is later.
+func (r *request) neededSince(node int) time.Time {
+	return later(r.round.start, time.Unix(0, r.round.op.Writes.nodes[node].storedAt.Load()))
+}
+
+// keyExpiry returns when the key of the clean-up r is gone by itself, unless the node stores it later still.
+func (r *request) keyExpiry(node int) time.Time {
+	return r.neededSince(node).Add(r.round.op.Writes.ttl)
+}
 
 // backlog holds the clean-ups that a server has missed, until it answers again. Without it, a
-// server that thaws would run the SETs that it had received, and keep their keys for a TTL.
+// server that was paused would run the SETs that it had received, and keep their keys for a TTL.
 //
 // It needs no limit. A server that is down gets no new keys, so the backlog holds at most the
 // clean-ups of those that it had.
 type backlog struct {
 	cleanups  map[string][]*request // by key
-	newestAt  time.Time             // when the newest of them was first sent
+	newestAt  time.Time             // the latest neededSince among them
 	retriedAt time.Time
 	expiresAt time.Time // when the last of their keys expires; zero once forgetExpired has run
 }
 
-func (b *backlog) add(r *request, now time.Time) {
+func (b *backlog) add(r *request, node int, now time.Time) {
 	if len(b.cleanups) == 0 {
 		*b = backlog{cleanups: map[string][]*request{}, retriedAt: now}
 	}
 	key := r.round.op.Key
 	b.cleanups[key] = append(b.cleanups[key], r)
-	b.newestAt, b.expiresAt = later(b.newestAt, r.round.start), later(b.expiresAt, r.keyExpiry())
+	b.newestAt, b.expiresAt = later(b.newestAt, r.neededSince(node)), later(b.expiresAt, r.keyExpiry(node))
 }
 
 // take removes and returns the clean-ups for key.
@@ -95,7 +109,7 @@ func (b *backlog) forgetExpired(node int, now time.Time) {
 
 // retryDue reports whether it is time for another try. The pauses grow with the backlog's age.
 func (b *backlog) retryDue(now time.Time) bool {
-	due := now.Sub(b.retriedAt) >= max(250*time.Millisecond, b.retriedAt.Sub(b.newestAt)/4)
+	due := now.Sub(b.retriedAt) >= max(250*time.Millisecond, b.retriedAt.Sub(b.newestAt)/3)
 	if due {
 		b.retriedAt = now
 	}
@@ -104,9 +118,9 @@ func (b *backlog) retryDue(now time.Time) bool {
 
 // giveUp ends the delivery of r, unless it is a clean-up that the server needs: that goes into the backlog.
 func (s *sender) giveUp(r *request, now time.Time) {
-	r.noteEnded(s.node.index, false)
+	r.noteEnded(s.node.index, false, now)
 	if r.late = true; r.cleansUp(s.node.index) && !s.closed {
-		s.backlog.add(r, now)
+		s.backlog.add(r, s.node.index, now)
 	}
 }
 

@@ -29,16 +29,19 @@ const (
 // timeout, gets pings in place of requests, so that it costs little. Any answer brings it back.
 type breaker struct {
 	down     error // why it is down; nil while it is up
-	reported bool  // the observer has heard that it is down or silent
+	reported bool  // onChange has been told that it is down or silent
+	refusing bool  // it has refused a request since its last answer
 
 	answeredAt time.Time
 	roundTrip  time.Duration // of that answer
+	answered   int           // the number of requests in it
 
 	// These describe the failures since that answer.
-	failure      error // the latest, or nil
-	failedAt     time.Time
-	failingSince time.Time
-	breaks       int // how many were broken connections
+	failure   error // the latest, or nil
+	failedAt  time.Time
+	breaks    int           // how many were broken connections
+	breakTime time.Duration // spent on those
+	fullTime  time.Duration // spent waiting for a free connection
 
 	pings    int // in flight
 	pingedAt time.Time
@@ -50,36 +53,39 @@ func (s *sender) record(p *pipeline, err error, now time.Time) bool {
 		s.recordAnswer(p, now)
 		return false
 	}
-	otherConnectionMayWork := s.down == nil && connectionFailed(err)
-	if otherConnectionMayWork { // the server or the pool may allow no more connections than are in use
+	if !p.newerAnsweredAt.IsZero() { // the server works, so only this connection was at fault
+		return false
+	}
+	if s.down == nil && connectionFailed(err) { // it broke or was not to be had, and another may work
+		// The server or the pool may allow no more connections than are in use.
 		s.limit = max(1, len(s.pipelines)-s.pings)
+		// An older pipeline that has not failed probably has a working connection. A newer one may
+		// not have connected yet, so it does not prove that the server is up.
+		olderInFlight := len(s.pipelines) > 0 && !s.pipelines[0].start.After(p.start)
+		if olderInFlight || s.keepsTrying(p, err, now) {
+			return false
+		}
 	}
-	// An older pipeline that has not failed probably has a working connection. A newer one may not
-	// have connected yet, so it proves nothing until it is answered.
-	olderInFlight := len(s.pipelines) > 0 && !s.pipelines[0].start.After(p.start)
-	if !p.newerAnsweredAt.IsZero() || otherConnectionMayWork && olderInFlight {
-		return false
-	}
-	if keepTrying := s.countFailure(p, err, now); keepTrying && otherConnectionMayWork {
-		return false
-	}
+	s.failure, s.failedAt = err, now
 	s.down = err
 	s.report(err)
 	return true
 }
 
-// countFailure reports whether the failures so far are few and recent enough to try another connection.
-func (s *sender) countFailure(p *pipeline, err error, now time.Time) (keepTrying bool) {
-	afterPause := s.down == nil && p.start.Sub(s.failedAt) > staleAfter
-	if s.failure == nil || afterPause {
-		s.failingSince, s.breaks = now, 0
+// keepsTrying counts a failed connection, and reports whether to try another before the server counts as down.
+func (s *sender) keepsTrying(p *pipeline, err error, now time.Time) bool {
+	var spent time.Duration // only the time spent trying counts, since an idle hour shows nothing
+	if s.failure == nil {
+		s.breaks, s.breakTime, s.fullTime = 0, 0, 0
+	} else {
+		spent = min(now.Sub(p.start), now.Sub(s.failedAt))
 	}
-	s.failure, s.failedAt = err, now
-	if noConnectionFree(err) { // one that is in use is likely to come free
-		return now.Sub(s.failingSince) < min(max(s.node.timeout/2, maxBreakTime), maxFullTime)
+	if s.failure, s.failedAt = err, now; noConnectionFree(err) { // one that is in use is likely to come free
+		s.fullTime += spent
+		return s.fullTime < min(max(s.node.timeout/2, maxBreakTime), maxFullTime)
 	}
-	s.breaks++
-	return s.breaks <= maxBreaks && now.Sub(s.failingSince) < maxBreakTime
+	s.breaks, s.breakTime = s.breaks+1, s.breakTime+spent
+	return s.breaks <= maxBreaks && s.breakTime < maxBreakTime
 }
 
 func (s *sender) recordAnswer(p *pipeline, now time.Time) {
@@ -88,16 +94,17 @@ func (s *sender) recordAnswer(p *pipeline, now time.Time) {
 			other.newerAnsweredAt = now
 		}
 	}
-	if s.down != nil || s.reported {
+	if s.down != nil || s.refusing {
 		s.sendBacklog()
 	}
-	s.down, s.failure, s.answeredAt, s.roundTrip = nil, nil, now, now.Sub(p.start)
+	s.down, s.failure, s.refusing = nil, nil, false
+	s.answeredAt, s.roundTrip, s.answered = now, now.Sub(p.start), len(p.entries)
 	if s.roundTrip <= s.node.timeout { // so a server that is always too slow is reported once
 		s.report(nil)
 	}
 }
 
-// report tells the observer that the server is down for cause, or up if that is nil, unless it knows.
+// report tells onChange that the server is down for cause, or up if that is nil, unless it knows.
 func (s *sender) report(cause error) {
 	if down := cause != nil; down != s.reported {
 		s.reported = down
@@ -153,6 +160,7 @@ func (s *sender) refusal(now time.Time, timeout time.Duration, needed bool) erro
 	if needed || mayBeBack {
 		return nil
 	}
+	s.refusing = true
 	return err
 }
 
@@ -169,28 +177,32 @@ func (s *sender) checkPipelines(now time.Time) {
 			if s.down == nil && silence > overdueAfter {
 				s.ping(now, false)
 			}
-		} else if now.Sub(p.start) > overdueAfter && !p.mayBeOnItsWay(now) {
+		} else if now.Sub(p.start) > overdueAfter && !s.mayBeOnItsWay(p, now) {
 			s.resend(p)
 		}
 	}
 	if silence > s.node.timeout {
 		s.report(cmp.Or(s.down, ErrTimeout))
 	}
-	// Late requests would pile up behind a server that answers nothing. Clean-ups stay until it is
-	// reported, since only then does its next answer send the backlog.
-	if s.down != nil || silence > tick {
-		s.dropUnsent(now, func(r *request) bool { return r.isLate(now) && (s.reported || !r.cleansUp(s.node.index)) })
+	if s.down != nil || silence > tick { // requests that nobody waits for would pile up
+		s.dropUnsent(now, func(r *request) bool { return r.isObsolete(s.node.index, now) })
 	}
 }
 
 // mayBeOnItsWay reports whether p may yet be answered, although a newer pipeline has been.
-func (p *pipeline) mayBeOnItsWay(now time.Time) bool {
-	// After a thaw all pipelines are answered together, in any order.
-	justThawed := now.Sub(p.newerAnsweredAt) < tick
-	// On a narrow link a large pipeline takes far longer than a ping, and a copy would add to the
-	// jam. But a renewal must be resent while half of its time is left.
-	large := len(p.entries) > 16
-	return justThawed || large && now.Sub(p.start) < p.deadline.Sub(p.start)/2
+func (s *sender) mayBeOnItsWay(p *pipeline, now time.Time) bool {
+	// A server that was paused answers all pipelines together, in any order.
+	if now.Sub(p.newerAnsweredAt) < tick {
+		return true
+	}
+	// On a narrow link 500 requests take far longer than a ping, and a copy would add to the jam.
+	// But a renewal must be resent while half of its time is left.
+	inFlight := 0
+	for _, other := range s.pipelines {
+		inFlight += len(other.entries)
+	}
+	expected := s.roundTrip * time.Duration(inFlight) / time.Duration(max(s.answered, 1))
+	return now.Sub(p.start) <= min(2*expected, p.deadline.Sub(p.start)/2)
 }
 
 // resend gives up on p, and puts its requests before the unsent ones.
@@ -202,7 +214,7 @@ func (s *sender) resend(p *pipeline) {
 	var again []*request
 	for i := range p.entries {
 		r := *p.entries[i].request // a copy, since p's worker may still read the original
-		r.repeated, r.resent = true, min(r.resent+1, mostDoublings)
+		r.mayHaveRun, r.resent = true, min(r.resent+1, mostDoublings)
 		again = append(again, &r)
 	}
 	s.freeKeys(p, again)
@@ -233,11 +245,11 @@ func (s *sender) dropUnsent(now time.Time, drop func(*request) bool) {
 	})
 }
 
-// ping asks whether the server answers, unless it has just been asked. An urgent one waits only
-// for a ping that hangs.
+// ping asks whether the server answers, unless it has just been asked. An urgent ping is held
+// back only while the last one is unanswered.
 func (s *sender) ping(now time.Time, urgent bool) {
 	gap := pingGap
-	if lastHangs := s.pings > 0 && s.pingedAt.After(s.answeredAt); lastHangs {
+	if unanswered := s.pings > 0 && s.pingedAt.After(s.answeredAt); unanswered {
 		gap = hungPingGap
 	} else if urgent {
 		gap = 0

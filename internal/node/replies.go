@@ -17,11 +17,13 @@ func (p *pipeline) handOutReplies(node int, now time.Time) (again, unconfirmed [
 			again = append(again, e.request)
 			continue
 		}
-		e.noteEnded(node, e.Err == nil && e.Value != nil)
-		if e.Err != nil && !Permanent(e.Err) && e.cleansUp(node) && now.Before(e.keyExpiry()) {
-			e.afterError, unconfirmed = false, append(unconfirmed, e.request)
+		e.noteEnded(node, e.Err == nil && e.Value != nil, now)
+		if e.Err != nil && !Permanent(e.Err) && e.cleansUp(node) {
+			if e.noteAllHaveRun(node, now); now.Before(e.keyExpiry(node)) {
+				e.afterError, unconfirmed = false, append(unconfirmed, e.request)
+			}
 		}
-		e.Err, e.Repeated = Redact(e.Err), e.repeated
+		e.Err, e.Repeated = Redact(e.Err), e.mayHaveRun
 		e.round.receive(node, e.Reply)
 	}
 	return again, unconfirmed
@@ -32,7 +34,7 @@ func (p *pipeline) handOutReplies(node int, now time.Time) (again, unconfirmed [
 func (e *entry) needsRepeat(node int, previousRepeats bool) bool {
 	switch failed := e.Err != nil; {
 	case nodeFailed(e.Err): // the circuit breaker decides when to stop
-		e.repeated = e.repeated || !neverRan(e.Err)
+		e.mayHaveRun = e.mayHaveRun || !neverRan(e.Err)
 	case failed && !e.inFull && redis.HasErrorPrefix(e.Err, "NOSCRIPT"):
 		e.inFull = true
 	case failed && e.shared: // one caller's fault must not reach another
@@ -40,7 +42,7 @@ func (e *entry) needsRepeat(node int, previousRepeats bool) bool {
 	case failed && !e.afterError && e.hasSimplerForm():
 		e.afterError = true
 	case previousRepeats: // a SET, say, may have met the key that the release before it failed to delete
-		e.repeated = e.repeated || !failed
+		e.mayHaveRun = e.mayHaveRun || !failed
 	case e.missesKey(node): // INFO will show whether the server has restarted, and so lost the key
 		e.withInfo = true
 	default:
@@ -60,7 +62,7 @@ func (e *entry) pingDenied() bool { return e.round.op.Args == nil && !e.afterErr
 
 // missesKey reports whether e is the first copy of a clean-up, and has not found the key that the node should have.
 func (e *entry) missesKey(node int) bool {
-	first := !e.repeated && !e.withInfo
+	first := !e.mayHaveRun && !e.withInfo
 	return first && e.round.op.MinUptime > 0 && e.cleansUp(node) && e.vote() == quorum.No
 }
 
@@ -72,27 +74,28 @@ func (e *entry) vote() quorum.Vote {
 	return e.round.op.Read(Reply{Value: e.Value}).Vote
 }
 
-// handOutLateReplies deals with a pipeline that returns after its requests were resent.
+// handOutAfterResend deals with a pipeline that returns after its requests were resent.
 //
 // A yes counts, since the server gave it after the round began. A no does not, since the command
 // may have met the key that its own copy had set. And a SET or an extension may have run after
 // its clean-up, so that is sent once more.
-func (p *pipeline) handOutLateReplies(node int, now time.Time) {
+func (p *pipeline) handOutAfterResend(node int, now time.Time) {
 	for i := range p.entries {
 		e := &p.entries[i]
 		if e.vote() == quorum.Yes {
 			e.round.receive(node, e.Reply)
 		}
 		if w := e.round.op.Writes; w != nil && e.round.kind != cleanup && !neverRan(e.Err) {
-			w.nodes[node].stored.Store(true)
+			w.nodes[node].storedAt.Store(now.UnixNano())
 			if sent := w.cleanup.Load(); sent != nil {
-				sent.sendTo(node, &request{repeated: true}, false, now)
+				sent.sendTo(node, &request{mayHaveRun: true}, false, now)
 			}
 		}
 	}
 }
 
-func (r *request) isLate(now time.Time) bool {
+// isObsolete reports whether r need not be sent, since nobody waits for it any more and it removes no key.
+func (r *request) isObsolete(node int, now time.Time) bool {
 	r.late = r.late || now.After(r.round.op.Deadline)
-	return r.late
+	return r.late && !r.cleansUp(node)
 }

@@ -38,26 +38,26 @@ func (w *window) admit(attempts int) {
 	}
 }
 
-// enter waits until an attempt may begin, and returns false if ctx or closed ends first.
+// enter waits until an attempt may begin, and reports whether it had to. ok is false if ctx or closed ends first.
 //
 // Under overload the caller that has waited longest is about to give up, and its attempt would be
 // wasted. So one that has less time left than two attempts take goes to the back, once.
-func (w *window) enter(ctx context.Context, closed <-chan struct{}) bool {
+func (w *window) enter(ctx context.Context, closed <-chan struct{}) (waited, ok bool) {
 	select {
 	case <-w.free:
-		return true
+		return false, true
 	default:
 	}
 	for deadline, mayGoBack := ctx.Deadline(); ; mayGoBack = false {
 		select {
 		case <-w.free:
 		case <-ctx.Done():
-			return false
+			return true, false
 		case <-closed:
-			return false
+			return true, false
 		}
 		if !mayGoBack || time.Until(deadline) >= 2*time.Duration(w.took.Load()) {
-			return true
+			return true, true
 		}
 		w.admit(1)
 	}
@@ -87,9 +87,13 @@ var errNotAsked = errors.New("it was not asked, since too few others answer")
 // would block other clients. failedPing is that round if it found no majority, and nil if ctx
 // ended or the Redlock closed.
 func (g *Group) Admit(ctx context.Context, key string, timeout time.Duration) (failedPing *Round, ok bool) {
-	for pinged := false; ctx.Err() == nil && g.ctx.Err() == nil && g.window.enter(ctx, g.ctx.Done()); pinged = true {
+	for pinged := false; ctx.Err() == nil && g.ctx.Err() == nil; pinged = true {
+		waited, ok := g.window.enter(ctx, g.ctx.Done())
+		if !ok {
+			break
+		}
 		// With a little less than the timeout, the callers behind an attempt that has just timed out see the outage too.
-		if pinged || g.majorityUp(key, time.Now(), timeout-timeout/10) {
+		if pinged && !waited || g.majorityUp(key, time.Now(), timeout-timeout/10) {
 			return nil, true
 		}
 		g.window.admit(1)

@@ -21,7 +21,7 @@ const (
 	Failed
 )
 
-// Young returns what v counts as if it comes from a node inside the restart guard. Its yes
+// Guarded returns what v counts as if it comes from a node inside the restart guard. Its yes
 // may be for a lock that it has forgotten, and its no may be for having forgotten this one.
 func (v Vote) Guarded() Vote {
 	switch v {
@@ -139,8 +139,8 @@ func Confirm(t Tally, _ []Answer) Verdict {
 }
 
 // Renew decides an extension or a fence, for a hold that is still valid. It is like Confirm,
-// but also Won if every node has the token, young or not: no rival can then have a vote from
-// any. A mere majority of young nodes would not do, and nor would this for a new hold.
+// but also Won if every node has the token, guarded or not: no rival can then have a vote from
+// any. A mere majority of guarded nodes would not do, and nor would this for a new hold.
 func Renew(t Tally, _ []Answer) Verdict {
 	switch verdict, have := Confirm(t, nil), t[Yes]+t[GuardedYes]; {
 	case have == t.size():

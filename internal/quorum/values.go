@@ -23,7 +23,7 @@ func Agreement(t Tally, answers []Answer) Verdict {
 	return Confirm(t.withYes(n), nil)
 }
 
-// Vacancy decides a survey of a semaphore as Acquire would for its best slot. Each
+// Vacancy decides a poll as Acquire would for its best slot. Each
 // Text has a byte for each slot, which is '1' if the slot is free on that node.
 func Vacancy(t Tally, answers []Answer) Verdict {
 	best := 0
@@ -33,7 +33,7 @@ func Vacancy(t Tally, answers []Answer) Verdict {
 	return Acquire(t.withYes(best), nil)
 }
 
-// FreeSlots returns the slots that a survey found free on a majority.
+// FreeSlots returns the slots that a poll found free on a majority.
 func FreeSlots(answers []Answer) (slots []int) {
 	for slot, n := range countFree(answers) {
 		if n >= Majority(len(answers)) {

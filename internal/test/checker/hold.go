@@ -54,7 +54,7 @@ type ID struct {
 // Owner is the label in the token of a kept hold.
 func (id ID) Owner() string { return fmt.Sprint(id.Client, "/", id.Serial) }
 
-// Hold is one tenure of a lock, as its client last reported it. Times are on the
+// Hold is one hold of a lock, as its client last reported it. Times are on the
 // run's clock.
 type Hold struct {
 	ID

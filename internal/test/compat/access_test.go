@@ -162,7 +162,7 @@ func smallestACL(t *testing.T, acl string, problems ...redlock.ProblemKind) {
 	assert.True(t, held)
 	polled := make(chan error, 1)
 	go func() { polled <- waiter.Lock(ctx) }()
-	rig.Eventually(t, "the waiter is denied its place in the queue", func() bool {
+	rig.Eventually(t, "the waiter is denied its entry in the queue", func() bool {
 		return slices.ContainsFunc(admins[0].ACLLog(ctx, 100).Val(), func(d *redis.ACLLogEntry) bool {
 			return d.Object == "zadd" && d.Context == "lua"
 		})
@@ -177,7 +177,7 @@ func smallestACL(t *testing.T, acl string, problems ...redlock.ProblemKind) {
 
 func TestSmallestACLHasNothingToSpare(t *testing.T) {
 	admins := start(t, 1)
-	const acl = releasedMinACL // the manual adds only what the guard and the probes need
+	const acl = releasedMinACL // the manual adds only what the guard and the pings need
 	commands := regexp.MustCompile(`\+\S+`).FindAllString(acl, -1)
 	require.NotEmpty(t, commands)
 	for _, command := range commands {
@@ -189,7 +189,7 @@ func TestSmallestACLHasNothingToSpare(t *testing.T) {
 	}
 }
 
-// A release also names the lock's queue, and a look its mark.
+// A release also names the lock's queue, and a poll the waiting writer's key.
 func TestOnlyTheLocksOwnKeyIsAllowed(t *testing.T) {
 	t.Parallel()
 	narrow := start(t, 3)

@@ -179,7 +179,7 @@ func TestAFrozenShardDoesNotAffectTheOthers(t *testing.T) {
 	require.NoError(t, r.NewMutex(frozen[0], polling).Lock(ctx))
 }
 
-// A cluster client that has no slots yet loads them even for PoolStats, so a probe must not ask for those.
+// A cluster client that has no slots yet loads them even for PoolStats, so a ping must not ask for those.
 func TestAClusterThatIsFrozenFromTheStartHoldsNobodyUp(t *testing.T) {
 	t.Parallel()
 	frozen := testenv.Servers(t, 1, clustered...)[0]
@@ -191,7 +191,7 @@ func TestAClusterThatIsFrozenFromTheStartHoldsNobodyUp(t *testing.T) {
 
 	const nodeTimeout = 50 * time.Millisecond
 	context.AfterFunc(ctx, frozen.Thaw)                            // frees a call that hangs
-	for start := time.Now(); time.Since(start) < 10*nodeTimeout; { // long enough for a probe
+	for start := time.Now(); time.Since(start) < 10*nodeTimeout; { // long enough for a ping
 		m := r.NewMutex("job", polling, redlock.WithNodeTimeout(nodeTimeout))
 		require.NoError(t, m.Do(ctx, func(context.Context) error { return nil }))
 	}

@@ -19,7 +19,7 @@ const (
 	jobKey     = "locks:job"
 	jobQueue   = "locks:job:redlock:queue{locks:job}"
 	jobReaders = "locks:job:redlock:readers{locks:job}"
-	jobMark    = "locks:job:redlock:writer{locks:job}"
+	jobWriter  = "locks:job:redlock:writer{locks:job}"
 	hasReaders = "00000000000000000000000000000000:readers"
 	theirToken = "0123456789abcdef0123456789abcdef:other"
 )
@@ -55,10 +55,10 @@ func TestFormatOfAWriterThatWaitsForReaders(t *testing.T) {
 	require.NoError(t, reader.Lock(ctx))
 	locked := lockLater(t, writer)
 
-	s.hasOnly(map[string]string{jobKey: "string", jobReaders: "zset", jobQueue: "zset", jobMark: "string"})
+	s.hasOnly(map[string]string{jobKey: "string", jobReaders: "zset", jobQueue: "zset", jobWriter: "string"})
 	channel := s.waiter(jobQueue)
-	assert.Equal(t, channel, s.value(jobMark))
-	s.expires(jobMark, 4*time.Minute+rig.Patience) // twice the longest retry delay, and a node timeout
+	assert.Equal(t, channel, s.value(jobWriter))
+	s.expires(jobWriter, 4*time.Minute+rig.Patience) // twice the longest retry delay, and a node timeout
 
 	s.awaitListener(channel)
 	next := s.overhear(channel)
@@ -96,7 +96,7 @@ func TestFormatOfReadersIsReadAsItIsWritten(t *testing.T) {
 	require.NoError(t, reader.Unlock(ctx))
 	s.expires(jobKey, 2*time.Hour)
 
-	do(t, s.Client, "set", jobMark, theirs)
+	do(t, s.Client, "set", jobWriter, theirs)
 	do(t, s.Client, "zadd", jobQueue, 1, theirs)
 	require.ErrorIs(t, reader.TryLock(ctx), redlock.ErrTaken)
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // staysDown checks that the only node of a Redlock is reported down for cause, and
-// never up, while Ping and TryLock keep failing for so long that many probes are sent.
+// never up, while Ping and TryLock keep failing for so long that many pings are sent.
 func staysDown(t *testing.T, client redis.UniversalClient, cause string) (*redlock.Redlock, *rig.EventLog) {
 	t.Helper()
 	log, ctx := new(rig.EventLog), rig.Context(t)

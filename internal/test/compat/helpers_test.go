@@ -103,7 +103,7 @@ func cycle(t *testing.T, name string, another opener, owners []*redis.Client, pe
 	require.NoError(t, waiter.Unlock(ctx))
 	awaitFree(t, name, owners)
 
-	// The servers are young, and the strict guard knows no founders.
+	// The servers have just started, and the strict guard knows no founders.
 	guarded := another(redlock.WithRestartGuard(time.Hour))
 	err = guarded.NewMutex(name).TryLock(ctx)
 	require.ErrorIs(t, err, redlock.ErrGuarded)

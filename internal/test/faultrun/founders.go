@@ -49,7 +49,7 @@ func (r *run) hasNewcomer() bool {
 // blankNodes returns the nodes that are blank, or do not answer.
 func (r *run) blankNodes(ctx context.Context) (blank []int) {
 	for n, admin := range r.admin {
-		uptime := time.Duration(node.ParseRun(admin.Info(ctx, "server").Result()).Uptime) * time.Second
+		uptime := time.Duration(node.ParseInfo(admin.Info(ctx, "server").Result()).Uptime) * time.Second
 		if uptime < foundersLife && admin.Exists(ctx, foundersKey).Val() == 0 {
 			blank = append(blank, n)
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 // leftovers describes the keys that should not be on the nodes once all clients
-// are idle. Releases that are under way, and the queues and marks of waiters that
+// are idle. Releases that are under way, and the queue entries and keys of waiters that
 // have gone, get until limit to go. If strict, the keys of locks cannot go by expiring.
 func leftovers(ctx context.Context, nodes []*redis.Client, strict bool, limit time.Duration) (found []string) {
 	await(ctx, limit, func() bool {

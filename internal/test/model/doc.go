@@ -6,7 +6,7 @@
 //
 // It allows more than the library does, which keeps it small: any command that a client may
 // have sent can reach any node at any later time, and any number of times. It leaves out
-// clock drift, fences, readers, handoffs and the nodes that vote although they are young.
+// clock drift, fences, readers, handoffs and the nodes that vote although they have just started.
 //
 // The search runs on one goroutine, so the race detector would only slow it down, and skips it.
 package model

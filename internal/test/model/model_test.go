@@ -23,9 +23,9 @@ const none, revoked token = 0, clients + 1
 func tokenOf(client int) token { return token(client + 1) }
 
 type node struct {
-	key   token
-	life  ticks // of the key
-	youth ticks
+	key       token
+	life      ticks // of the key
+	guardLeft ticks
 	// The yes that it gave in each client's open round, or else Pending. It may have
 	// restarted since.
 	votes [clients]quorum.Vote
@@ -57,7 +57,7 @@ func (s state) twoHolders() bool { return s.clients[0].valid > 0 && s.clients[1]
 // matter which is which.
 func (s *state) fingerprint() (f fingerprint) {
 	for i, n := range &s.nodes {
-		f[i] = uint32(n.key)<<16 | uint32(n.life)<<12 | uint32(n.youth)<<8 | uint32(n.votes[0])<<4 | uint32(n.votes[1])
+		f[i] = uint32(n.key)<<16 | uint32(n.life)<<12 | uint32(n.guardLeft)<<8 | uint32(n.votes[0])<<4 | uint32(n.votes[1])
 	}
 	slices.Sort(f[:nodes])
 	for _, c := range &s.clients {
@@ -86,9 +86,9 @@ type action struct {
 var actions = []action{
 	{"time passes", false, false, func(_ *rules, s *state, _, _ int) { s.tick() }},
 	{"a restart loses the key", false, true, func(r *rules, s *state, _, n int) {
-		s.nodes[n].key, s.nodes[n].life, s.nodes[n].youth = none, 0, r.ttl
+		s.nodes[n].key, s.nodes[n].life, s.nodes[n].guardLeft = none, 0, r.ttl
 	}},
-	{"a restart keeps the key", false, true, func(r *rules, s *state, _, n int) { s.nodes[n].youth = r.ttl }},
+	{"a restart keeps the key", false, true, func(r *rules, s *state, _, n int) { s.nodes[n].guardLeft = r.ttl }},
 
 	{"begins to acquire or renew", true, false, func(r *rules, s *state, c, _ int) {
 		if cl := &s.clients[c]; cl.phase == unborn || cl.phase == holding {
@@ -137,7 +137,7 @@ var actions = []action{
 func (s *state) tick() {
 	for n := range s.nodes {
 		nd := &s.nodes[n]
-		nd.youth.pass()
+		nd.guardLeft.pass()
 		if nd.life.pass(); nd.life == 0 {
 			nd.key = none
 		}
@@ -168,7 +168,7 @@ func (s *state) finish(c int) {
 func (r *rules) vote(s *state, c, n int) {
 	if nd := &s.nodes[n]; s.clients[c].round > 0 && nd.key == tokenOf(c) {
 		nd.votes[c] = quorum.Yes
-		if r.guarded && nd.youth > 0 {
+		if r.guarded && nd.guardLeft > 0 {
 			nd.votes[c] = quorum.Yes.Guarded()
 		}
 	}

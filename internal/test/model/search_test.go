@@ -34,7 +34,7 @@ func TestWeakerRulesGiveTwoHolders(t *testing.T) {
 		"an acquisition is unanimous": func(r *rules) { r.acquire = quorum.Renew },
 		"Revoke deletes the key":      func(r *rules) { r.revoke = func(n *node) { n.key, n.life = none, 0 } },
 		"Revoke shortens its life":    func(r *rules) { r.revoke = func(n *node) { n.key, n.life = revoked, 1 } },
-		"a young majority extends": func(r *rules) {
+		"a guarded majority extends": func(r *rules) {
 			r.renew = func(t quorum.Tally, answers []quorum.Answer) quorum.Verdict {
 				t[quorum.Yes], t[quorum.GuardedYes] = t[quorum.Yes]+t[quorum.GuardedYes], 0
 				return quorum.Renew(t, answers)

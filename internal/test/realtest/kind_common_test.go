@@ -205,7 +205,7 @@ func TestBadInputToAnyKindIsNamedAndChangesNothing(t *testing.T) {
 	refused(r.NewMultiMutex(threeNames).Lock(noContext), "context is nil")
 
 	taker := r.NewMutex("job")
-	for _, bad := range []string{"", token, ticket + "\n", ticket[1:], format.Ticket("job", format.Sentinel)} {
+	for _, bad := range []string{"", token, ticket + "\n", ticket[1:], format.Ticket("job", format.ReadersValue)} {
 		refused(taker.Adopt(f.Ctx, bad), "malformed")
 	}
 	refused(taker.Adopt(noContext, ticket), "context is nil")

@@ -83,7 +83,7 @@ func TestLostRacesForASlotAreRetriedButNotForEver(t *testing.T) {
 	rig.Only(t, r.NewPermit("job", 200).TryLock(f.Ctx), redlock.ErrTaken)
 }
 
-func TestASurveyLeavesOutGuardedNodes(t *testing.T) {
+func TestAPollLeavesOutGuardedNodes(t *testing.T) {
 	f := rig.Real(t, 3)
 	const permits = 1000
 	f.Age()

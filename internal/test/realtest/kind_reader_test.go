@@ -17,7 +17,7 @@ import (
 	"github.com/redlock/redlock/internal/test/testenv"
 )
 
-var jobReaders, jobMark = format.ReadersKey("job"), format.MarkKey("job")
+var jobReaders, jobWriter = format.ReadersKey("job"), format.WriterKey("job")
 
 // newReader returns a reader of "job" that has reached every node.
 func newReader(f *rig.Fleet, r *redlock.Redlock, opts ...redlock.MutexOption) *redlock.Mutex {
@@ -29,7 +29,7 @@ func newReader(f *rig.Fleet, r *redlock.Redlock, opts ...redlock.MutexOption) *r
 
 func awaitMark(f *rig.Fleet) {
 	f.T.Helper()
-	f.Await("a writer has set its mark", func(c *redis.Client) bool { return c.Exists(f.Ctx, jobMark).Val() == 1 })
+	f.Await("a waiting writer has set its key", func(c *redis.Client) bool { return c.Exists(f.Ctx, jobWriter).Val() == 1 })
 }
 
 func TestReadersShareAndExcludeAnySetNX(t *testing.T) {
@@ -134,10 +134,10 @@ func TestAReadersCommandsCanRunTwice(t *testing.T) {
 		require.Equal(t, i+1, links[0].Lost())
 	}
 	require.Equal(t, []string{other.Token()}, f.Admin[0].ZRange(f.Ctx, jobReaders, 0, -1).Val())
-	f.AwaitValue("job", format.Sentinel)
+	f.AwaitValue("job", format.ReadersValue)
 }
 
-func TestAReadersRepeatPassesAMarkThatCameAfterItsFirstCopy(t *testing.T) {
+func TestAReadersRepeatPassesAWaitingWriterThatCameAfterItsFirstCopy(t *testing.T) {
 	f := rig.Real(t, 1)
 	newReader(f, f.Redlock())
 	links, addrs := testenv.Links(t, f.Servers)
@@ -145,7 +145,7 @@ func TestAReadersRepeatPassesAMarkThatCameAfterItsFirstCopy(t *testing.T) {
 	clients[0].AddHook(beforePipeline(func([]redis.Cmder) {
 		if links[0].Lost() > 0 {
 			f.Admin[0].ZAdd(f.Ctx, format.QueueKey("job"), redis.Z{Score: 1, Member: "waiter"})
-			f.Admin[0].Set(f.Ctx, jobMark, "waiter", 0)
+			f.Admin[0].Set(f.Ctx, jobWriter, "waiter", 0)
 		}
 	}))
 	r := rig.Open(t, clients, rig.Unhurried()...)
@@ -180,18 +180,18 @@ func TestANewReaderDoesNotReviveThoseFromBeforeAWriter(t *testing.T) {
 	rig.Only(t, old.Extend(f.Ctx), redlock.ErrLost)
 }
 
-func TestAReadersRepairPassesAMarkButNotAWriter(t *testing.T) {
+func TestAReadersRepairPassesAWaitingWriterButNotOneThatHolds(t *testing.T) {
 	f := rig.Real(t, 5)
 	r := f.Redlock()
 	m := newReader(f, r)
 	f.Run("del job "+jobReaders, 3)
 	f.Run("set job writer", 4)
 	f.Run("zadd " + format.QueueKey("job") + " 1 waiter")
-	f.Run("set " + jobMark + " waiter")
+	f.Run("set " + jobWriter + " waiter")
 
 	require.NoError(t, m.Extend(f.Ctx))
 	f.Delivered(r, "job")
-	f.AwaitValue("job", format.Sentinel, 3)
+	f.AwaitValue("job", format.ReadersValue, 3)
 	require.Equal(t, "writer", f.Admin[4].Get(f.Ctx, "job").Val())
 }
 
@@ -206,7 +206,7 @@ func TestAReadersExtensionNeedsTheGuard(t *testing.T) {
 	// Node 2 forgets the vote that it gave the writer, and the reader repairs it.
 	f.Restart(2)
 	require.NoError(t, m.Extend(f.Ctx))
-	f.AwaitValue("job", format.Sentinel, 2)
+	f.AwaitValue("job", format.ReadersValue, 2)
 
 	// If nodes 0 and 2 could extend, the reader would be valid when node 1 lets the writer in.
 	links[1].Cut()
@@ -240,46 +240,46 @@ func TestAWaitingWriterKeepsNewReadersOutUntilItArrives(t *testing.T) {
 	resume()
 	require.NoError(t, rig.Receive(t, result).Err)
 
-	// The mark is void without its entry in the queue.
+	// The waiting writer's key is void without its entry in the queue.
 	require.NoError(t, writer.Unlock(f.Ctx))
 	f.Delivered(far.Redlock, "job")
 	awaitMark(f)
 	newReader(f, r)
 }
 
-func TestTheLastReaderWakesTheQueueIfNoMarkedWriterListens(t *testing.T) {
+func TestTheLastReaderWakesTheQueueIfNoWaitingWriterListens(t *testing.T) {
 	f := rig.Real(t, 1)
 	r := f.Redlock()
-	for _, marked := range []bool{false, true} {
+	for _, writerWaits := range []bool{false, true} {
 		reader := newReader(f, r)
-		woken := f.StandIn("job", fmt.Sprint("next-", marked))
-		if marked {
+		woken := f.StandIn("job", fmt.Sprint("next-", writerWaits))
+		if writerWaits {
 			f.Run("zadd " + format.QueueKey("job") + " 1 crashed")
-			f.Run("set " + jobMark + " crashed")
+			f.Run("set " + jobWriter + " crashed")
 		}
 		require.NoError(t, reader.Unlock(f.Ctx))
 		require.Equal(t, "job", rig.Receive(t, woken).Payload)
 	}
 }
 
-func TestAReaderThatHasWaitedLeavesTheMarkedWriterInTheQueue(t *testing.T) {
+func TestAReaderThatHasWaitedLeavesTheWaitingWriterInTheQueue(t *testing.T) {
 	f := rig.Real(t, 1)
 	holder := f.Lock(f.Redlock(), "job")
 	r := f.Redlock(rig.NoPolling)
 	result := locking(f, r.NewReadMutex("job"))
 	f.AwaitQueued("job", 1)
 	f.StandIn("job", "writer")
-	f.Run("set " + jobMark + " writer")
+	f.Run("set " + jobWriter + " writer")
 	require.NoError(t, holder.Unlock(f.Ctx))
 	require.NoError(t, rig.Receive(t, result).Err)
 	f.Delivered(r, "job")
 	rig.Only(t, r.NewReadMutex("job").TryLock(f.Ctx), redlock.ErrTaken)
 }
 
-func TestAReaderDoesNotTakeAMarkForASplitVote(t *testing.T) {
+func TestAReaderDoesNotTakeAWaitingWriterForASplitVote(t *testing.T) {
 	f := rig.Real(t, 3)
 	f.Run("zadd "+format.QueueKey("job")+" 1 waiter", 0, 1)
-	f.Run("set "+jobMark+" waiter", 0, 1)
+	f.Run("set "+jobWriter+" waiter", 0, 1)
 	var log rig.EventLog
 	m := f.Redlock(rig.NoPolling, redlock.WithObserver(log.Add)).NewReadMutex("job")
 	rig.Only(t, m.TryLock(f.Ctx), redlock.ErrTaken)
@@ -290,17 +290,17 @@ func TestAReaderYieldsOnlyToAnOlderWriter(t *testing.T) {
 	f := rig.Real(t, 1)
 	r := f.Redlock()
 	newReader(f, r)
-	f.Run("set " + jobMark + " waiter")
+	f.Run("set " + jobWriter + " waiter")
 	f.Run(fmt.Sprint("zadd ", format.QueueKey("job"), " ", time.Now().Add(rig.Forever).UnixMicro(), " waiter"))
 	newReader(f, r)
 
-	// The mark goes to the older writer, and stays with it.
+	// The waiting writer's key goes to the older writer, and stays with it.
 	locking(f, f.Redlock(rig.NoPolling).NewMutex("job"))
 	f.AwaitQueued("job", 1)
 	oldest := f.Admin[0].ZRange(f.Ctx, format.QueueKey("job"), 0, 0).Val()[0]
-	f.AwaitValue(jobMark, oldest)
+	f.AwaitValue(jobWriter, oldest)
 	locking(f, f.Redlock(rig.NoPolling).NewMutex("job"))
 	f.AwaitQueued("job", 2)
-	f.AwaitValue(jobMark, oldest)
+	f.AwaitValue(jobWriter, oldest)
 	rig.Only(t, r.NewReadMutex("job").TryLock(f.Ctx), redlock.ErrTaken)
 }

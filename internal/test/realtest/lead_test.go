@@ -77,7 +77,7 @@ func TestLeadLeadsForAWeek(t *testing.T) {
 		e.awaitTerm(t, 1)
 		(<-leader).Is(t, week, context.DeadlineExceeded)
 		e.awaitTerm(t, 2)
-		assert.Empty(t, follower.Events(redlock.EventNotAcquired), "it has kept its place")
+		assert.Empty(t, follower.Events(redlock.EventNotAcquired), "it has stayed in the queue")
 		require.NoError(t, follower.Close())
 		rig.Only(t, (<-following).Err, redlock.ErrClosed)
 	})

@@ -308,7 +308,7 @@ func TestAFrozenNodeDoesNotHoldUpClose(t *testing.T) {
 	awaitNoGoroutines(t)
 }
 
-func TestCloseDeliversWhatIsOwedAfterAnOutage(t *testing.T) {
+func TestCloseDeliversTheBacklogAfterAnOutage(t *testing.T) {
 	f := rig.Real(t, 3)
 	r, links := f.Linked()
 	m := f.LockEverywhere(r, "job")
@@ -321,8 +321,8 @@ func TestCloseDeliversWhatIsOwedAfterAnOutage(t *testing.T) {
 		l.Heal()
 		l.Delay(50*time.Millisecond, 0)
 	}
-	// A probe from before the heal may still fail, and nothing is kept after Close.
-	f.Await("a probe connects", func(c *redis.Client) bool { return f.Calls(c, "hello") > 0 })
+	// A ping from before the heal may still fail, and nothing is kept after Close.
+	f.Await("a ping connects", func(c *redis.Client) bool { return f.Calls(c, "hello") > 0 })
 	require.NoError(t, r.Close())
 	left := 0
 	for _, c := range f.Admin {

@@ -127,7 +127,7 @@ func TestAMajorityRestartsUnderAHold(t *testing.T) {
 				running := f.Process()
 				until := holdEachKind(f.ColdProcess())
 				f.Restart(majority...)
-				// The nodes that stayed up answer last, so the census must wait for them.
+				// The nodes that stayed up answer last, so the guard must wait for them.
 				fresh := f.ColdProcess().Delay(20*time.Millisecond).Delay(0, majority...)
 				requireKeptOut(t, until, asGuarded, f.ColdProcess(noGuard), fresh, running)
 			})

@@ -81,7 +81,7 @@ func TestRevokeLeavesAMarkerThatNobodyCanUse(t *testing.T) {
 			require.NoError(t, r.Revoke(f.Ctx, "job"))
 			f.AwaitValue("job", revokedOfAlpha)
 		}
-		for _, marker := range []string{revokedOfAlpha, minHoldOfAlpha, format.Sentinel} {
+		for _, marker := range []string{revokedOfAlpha, minHoldOfAlpha, format.ReadersValue} {
 			rig.Only(t, r.NewMutex("job").Adopt(f.Ctx, format.Ticket("job", marker)), redlock.ErrInvalid)
 		}
 		_, err := m.Fence(f.Ctx)

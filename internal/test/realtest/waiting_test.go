@@ -101,7 +101,7 @@ func TestAReleaseBeforeTheSubscription(t *testing.T) {
 			},
 		}))
 	}
-	r := rig.Open(t, clients, rig.Unhurried(rig.NoPolling, redlock.WithoutRestartGuard())...) // whose census would dial too
+	r := rig.Open(t, clients, rig.Unhurried(rig.NoPolling, redlock.WithoutRestartGuard())...) // whose questions would dial too
 	_, err := r.Inspect(f.Ctx, "job")
 	require.NoError(t, err)
 	waiter := pass(f, r)

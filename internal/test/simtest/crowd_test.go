@@ -177,14 +177,14 @@ func TestManyBusyNamesCostAFewAttemptsEach(t *testing.T) {
 	})
 }
 
-func TestTryLocksOnAFullSemaphoreShareTheirSurveys(t *testing.T) {
+func TestTryLocksOnAFullSemaphoreShareTheirPolls(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		const permits, callers = 1024, 2000
 		for slot := range permits {
 			f.Set(format.SlotKey("job", slot), "other")
 		}
 		p := f.Process().Delay(10 * ms)
-		p.Wires.Limit(5_000_000) // a survey takes 8 ms of that
+		p.Wires.Limit(5_000_000) // a poll takes 8 ms of that
 		run := f.Within(time.Second)
 		other := f.Async(f.Ctx, func(ctx context.Context) (err error) {
 			time.Sleep(500 * ms)
@@ -330,7 +330,7 @@ func TestAnAnswerEndsAnOutage(t *testing.T) {
 	})
 }
 
-func TestAWaiterOnlyLooksWhileTheLockIsTaken(t *testing.T) {
+func TestAWaiterOnlyPollsWhileTheLockIsTaken(t *testing.T) {
 	rig.Simulate(t, 5, func(t *testing.T, f *rig.Fleet) {
 		f.Set("job", "other", 0, 1, 2)
 		p := f.Process()

@@ -16,8 +16,8 @@ import (
 	"github.com/redlock/redlock/internal/test/rig"
 )
 
-// slowAllButPing delays each pipeline except a probe, as behind a proxy that answers PING
-// itself. So every pipeline is overtaken. It returns a count of the delayed ones.
+// slowAllButPing delays each pipeline except a ping, as behind a proxy that answers PING
+// itself. So a newer one is always answered first. It returns a count of the delayed ones.
 func slowAllButPing(p *rig.Process, d time.Duration) *atomic.Int32 {
 	var sent atomic.Int32
 	p.Wires.Intercept(func(cmds []redis.Cmder) error {
@@ -30,7 +30,7 @@ func slowAllButPing(p *rig.Process, d time.Duration) *atomic.Int32 {
 	return &sent
 }
 
-func TestAYesCountsThoughItsPipelineWasWrittenOff(t *testing.T) {
+func TestAYesCountsThoughItsPipelineWasResent(t *testing.T) {
 	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
 		p := f.Process()
 		rig.Only(t, p.NewMutex("k").Do(f.Ctx, func(ctx context.Context) error {
@@ -41,7 +41,7 @@ func TestAYesCountsThoughItsPipelineWasWrittenOff(t *testing.T) {
 	})
 }
 
-func TestASlowCleanupIsNotWrittenOffForEver(t *testing.T) {
+func TestASlowCleanupIsNotResentForEver(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		p := f.Process()
 		sent := slowAllButPing(p, 700*ms)

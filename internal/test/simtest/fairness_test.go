@@ -101,12 +101,12 @@ func TestAWriterThatTheGuardHoldsBackLetsReadersIn(t *testing.T) {
 	})
 }
 
-func TestAnOvertakenWriterThatGivesUpLeavesAnOlderOnesMark(t *testing.T) {
+func TestALosingWriterThatGivesUpLeavesAnOlderOnesKey(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		reader := read(f, f.Redlock())
 		p := f.Process()
 		older := queueUp(f, p.NewMutex("job"))
-		p.Delay(100 * ms) // it could not set its mark again at once
+		p.Delay(100 * ms) // it could not set its key again at once
 		younger := queueUp(f, f.Process().NewMutex("job", redlock.WithMaxWait(time.Second)))
 		f.Run("publish " + f.Admin[0].ZRange(f.Ctx, format.QueueKey("job"), 1, 1).Val()[0] + " job")
 		rig.Only(t, (<-younger).Err, redlock.ErrTaken)
@@ -142,7 +142,7 @@ func TestAWaiterTriesThePermitForWhichItWasWoken(t *testing.T) {
 }
 
 // Half of the permits are always free, but never those that the waiter has last seen free.
-func TestAWaiterWhoseLooksAreOutOfDateGetsAPermit(t *testing.T) {
+func TestAWaiterWhosePollsAreOutOfDateGetsAPermit(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		const permits, half = 6, 3
 		for slot := range permits {
@@ -152,7 +152,7 @@ func TestAWaiterWhoseLooksAreOutOfDateGetsAPermit(t *testing.T) {
 		m := p.NewPermit("job", permits)
 		result := f.Async(f.Within(time.Minute), m.Lock)
 
-		// Only a survey names more keys than there are permits.
+		// Only a poll names more keys than there are permits.
 		isSurvey := func(c redis.Cmder) bool { return len(c.Args()) > 2 && c.Args()[2] == permits+1 }
 		firstFree := 0
 		p.Wires.AfterReplies(func(cmds []redis.Cmder) {
@@ -195,11 +195,11 @@ func TestWaitersGetPermitsInTurnAsTheirMinimumHoldsEnd(t *testing.T) {
 			results = append(results, queueUp(f, last.NewPermit("job", permits)))
 		}
 		time.Sleep(500 * ms)
-		looks := last.Wires.Count("evalsha")
+		polls := last.Wires.Count("evalsha")
 		for i, result := range results {
 			time.Sleep(time.Until(start.Add(time.Duration(i+1)*time.Second - ms)))
 			require.Empty(t, result)
-			require.Zero(t, looks.Load(), "the last waiter has no reason to look before its turn")
+			require.Zero(t, polls.Load(), "the last waiter has no reason to poll before its turn")
 			time.Sleep(5 * ms)
 			requireIn(f, result)
 		}

@@ -137,8 +137,8 @@ func TestADeadAndAFrozenNodeCostAFirstStartOneNodeTimeout(t *testing.T) {
 	})
 }
 
-// These nodes are young enough to need the record, but no vote waits for that.
-func TestNodesThatAreOlderThanTheTTLDoNotWaitForTheCensus(t *testing.T) {
+// These nodes are new enough to need the record, but no vote waits for that.
+func TestNodesThatAreOlderThanTheTTLDoNotWaitToLearnWhetherTheSetIsNew(t *testing.T) {
 	rig.Simulate(t, 5, func(t *testing.T, f *rig.Fleet) {
 		f.Restart()
 		time.Sleep(guardTime)
@@ -221,8 +221,8 @@ func TestAYesWhoseInfoWasLostIsNoVote(t *testing.T) {
 	})
 }
 
-// The SET's first copy is answered after 2 s, and the second after 3 s more than it took to write the first off.
-func TestAYesFromAWrittenOffPipelineNeedsItsInfo(t *testing.T) {
+// The SET's first copy is answered after 2 s, and the second after 3 s more than it took to resend it.
+func TestAYesFromAResentPipelineNeedsItsInfo(t *testing.T) {
 	rig.SimulateEach(t, 1, map[string]bool{"it has it": false, "it is lost": true}, func(t *testing.T, f *rig.Fleet, lost bool) {
 		p := f.Process().Delay(10 * ms)
 		holder := func(ctx context.Context) error { _, _, err := p.Holder(ctx, "job"); return err }
@@ -270,7 +270,7 @@ func TestANodeThatCannotGiveInfoVotesAndIsAskedOnceAMinute(t *testing.T) {
 	})
 }
 
-func TestNodesThatAllAbstainForAnotherCauseThanYouthGiveAnError(t *testing.T) {
+func TestNodesThatAllAbstainForAnotherCauseThanTheGuardGiveAnError(t *testing.T) {
 	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
 		p := f.Process()
 		p.Wires.AfterReplies(func(cmds []redis.Cmder) {

@@ -168,7 +168,7 @@ func TestANodeThatKeepsAnsweringIsSlowAndNotDown(t *testing.T) {
 	})
 }
 
-func TestANodeThatIsKnownToBeFarIsNotProbed(t *testing.T) {
+func TestANodeThatIsKnownToBeFarIsNotPinged(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		p := f.Process()
 		job := p.Lock("job").KeepAlive(f.Ctx)
@@ -182,7 +182,7 @@ func TestANodeThatIsKnownToBeFarIsNotProbed(t *testing.T) {
 }
 
 // A plain second SET would meet the key of the first, and say no.
-func TestASetThatIsWrittenOffIsSentAgainInTheFormThatCanRunTwice(t *testing.T) {
+func TestASetIsResentInTheFormThatCanRunTwice(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		p := f.Process().Delay(10 * ms)
 		holder := func(ctx context.Context) error { _, _, err := p.Holder(ctx, "job"); return err }

@@ -58,7 +58,7 @@ func TestAHotLockLeavesGapsForClientsThatOnlyPoll(t *testing.T) {
 				free++
 			}
 		}
-		require.Greater(t, free, 24) // about one look in nine
+		require.Greater(t, free, 24) // about one poll in nine
 	})
 }
 

@@ -118,15 +118,15 @@ func TestReadersAndWritersAreWokenInTurn(t *testing.T) {
 		second, writer := secondProcess.NewReadMutex("job"), writerProcess.NewMutex("job")
 		firstIn, secondIn, writerIn := queueUp(f, first), queueUp(f, second), queueUp(f, writer)
 		lastWoken := f.StandIn("job", "last"+format.ReaderSuffix)
-		f.RequireValue(format.MarkKey("job"), "") // there are no readers yet
+		f.RequireValue(format.WriterKey("job"), "") // there are no readers yet
 
-		// The first reader wakes the second, and the writer, which then sets its mark. Until it
+		// The first reader wakes the second, and the writer, which then sets its key. Until it
 		// has, it is out of the queue, and the second reader would wake the last ahead of it.
 		resumeSecond, resumeWriter := secondProcess.Wires.Pause(t), writerProcess.Wires.Pause(t)
 		require.NoError(t, holder.Unlock(f.Ctx))
 		requireIn(f, firstIn)
 		resumeWriter()
-		require.NotEmpty(t, f.Values(format.MarkKey("job"))[0])
+		require.NotEmpty(t, f.Values(format.WriterKey("job"))[0])
 		resumeSecond()
 		requireIn(f, secondIn)
 
@@ -151,7 +151,7 @@ func TestAWriterThatGivesUpLetsTheReadersBehindItIn(t *testing.T) {
 	})
 }
 
-func TestACrashedWritersMarkExpires(t *testing.T) {
+func TestACrashedWritersKeyExpires(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		r := f.Redlock()
 		read(f, r)

@@ -64,7 +64,7 @@ func TestReleasesForDeadNodesAreForgottenAfterATTL(t *testing.T) {
 		}
 		fail(f, 0, 1)
 		rig.Together(len(held), func(i int) { assert.NoError(t, held[i].Unlock(f.Ctx)) })
-		time.Sleep(ttl + time.Minute) // go-redis takes a while to give up on the last probes
+		time.Sleep(ttl + time.Minute) // go-redis takes a while to give up on the last pings
 		p.Wires.Sent()
 		time.Sleep(time.Minute)
 		f.Restart(0, 1)

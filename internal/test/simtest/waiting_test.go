@@ -151,7 +151,7 @@ func TestAnAttemptOutlivesTheWaiterForWhomItBegan(t *testing.T) {
 	})
 }
 
-func TestAWakeUpForASlotNeedsNoSurvey(t *testing.T) {
+func TestAWakeUpForASlotNeedsNoPoll(t *testing.T) {
 	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
 		holder := f.Process().NewPermit("job", 1)
 		require.NoError(t, holder.Lock(f.Ctx))

@@ -131,7 +131,7 @@ func (w *world) untouched(faults []fault) int {
 	return w.nodes - len(touched)
 }
 
-// recovery is how long a client may take to notice that a node is back: it probes a silent
+// recovery is how long a client may take to notice that a node is back: it pings a silent
 // one every second, on a new connection.
 func (w *world) recovery() time.Duration { return 1200*ms + 8*w.roundTrip }
 
@@ -142,7 +142,7 @@ func (w *world) outage(f fault, l *lock) span {
 	case slow:
 		end += f.roundTrip // for what is still on its way
 	case stop:
-		// A restarted node is young for a TTL and its drift, counted in whole seconds.
+		// A restarted node has no vote for a TTL and its drift, counted in whole seconds.
 		ttl := l.longestTTL()
 		if w.guard == strictGuard {
 			ttl = w.longestTTL()

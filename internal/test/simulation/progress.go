@@ -14,7 +14,7 @@ import (
 // room for bad luck, since wake-ups and fairness are only a best effort.
 
 // handOver is the longest that a lock should stay free if all goes well. The release and
-// the wake-up take a round trip, a look and an attempt one each, and a split vote three more.
+// the wake-up take a round trip, a poll and an attempt one each, and a split vote three more.
 // A MultiMutex needs no more for many names than for two.
 func (w *world) handOver(l *lock) time.Duration {
 	if l.names > 1 {
@@ -24,7 +24,7 @@ func (w *world) handOver(l *lock) time.Duration {
 }
 
 // maxStall is the longest that a lock may stay free while somebody waits. A wake-up can go to
-// a process that no longer wants it, the mark of a writer that gave up lasts for two polls and
+// a process that no longer wants it, the key of a writer that gave up lasts for two polls and
 // a node timeout, and then polls can collide a few times.
 func (w *world) maxStall(l *lock) time.Duration {
 	return 5*(l.poll+w.handOver(l)) + w.nodeTimeout(l.longestTTL())
@@ -152,7 +152,7 @@ func (u *usage) follow(calls []*call, s span) {
 }
 
 // overtakes reports whether c took the name that waiter wants. A MultiMutex is promised no
-// place in the queue of a name until it has the names before it, so it is never overtaken.
+// entry in the queue of a name until it has the names before it, so it is never passed over.
 func overtakes(c, waiter *call) bool {
 	return waiter.Span == 1 && c.Name <= waiter.Name && waiter.Name < c.Name+c.Span
 }

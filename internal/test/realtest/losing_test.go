@@ -14,7 +14,7 @@ import (
 	"github.com/redlock/redlock/internal/test/rig"
 )
 
-func TestAnOvertakenPlaceOutlastsOneWakeUp(t *testing.T) {
+func TestAWaiterThatKeepsLosingStaysQueuedWhenWoken(t *testing.T) {
 	f := rig.Real(t, 1)
 	r, queue, since := f.Redlock(), format.QueueKey("job"), time.Now().UnixMicro()
 	woken := f.StandIn("job", "far")
@@ -27,8 +27,8 @@ func TestAnOvertakenPlaceOutlastsOneWakeUp(t *testing.T) {
 	}
 }
 
-// The writer never sees a reader, as when those come and go between its looks.
-func TestAnOvertakenWriterKeepsReadersOut(t *testing.T) {
+// The writer never sees a reader, as when those come and go between its polls.
+func TestAWriterThatKeepsLosingKeepsReadersOut(t *testing.T) {
 	f := rig.Real(t, 1)
 	queue, writer := format.QueueKey("job"), f.Redlock(rig.NoPolling).NewMutex("job")
 	f.Set("job", "other")
@@ -37,11 +37,11 @@ func TestAnOvertakenWriterKeepsReadersOut(t *testing.T) {
 	wake := "publish " + f.Admin[0].ZRange(f.Ctx, queue, 0, 0).Val()[0] + " job"
 
 	f.Run(wake) // it loses a race, as its first attempt did
-	f.Await("its place is that of an overtaken waiter", func(c *redis.Client) bool {
+	f.Await("its entry shows that it keeps losing", func(c *redis.Client) bool {
 		_, fraction := math.Modf(c.ZRangeWithScores(f.Ctx, queue, 0, 0).Val()[0].Score)
 		return fraction == 0.5
 	})
-	f.Set("job", format.Sentinel) // if the key were free, a late look would let the writer in
+	f.Set("job", format.ReadersValue) // if the key were free, a late poll would let the writer in
 	rig.Only(t, f.Redlock().NewReadMutex("job").TryLock(f.Ctx), redlock.ErrTaken)
 
 	f.Set("job", "")

@@ -12,13 +12,13 @@ type Plan struct {
 	Open context.Context
 	// Span is the validity that a renewal would give if it took no time.
 	Span time.Duration
-	// Renew tries to extend the hold. An error ends the keeping, as its cause.
+	// Renew tries to extend the hold. An error ends the renewals, and becomes the cause of the contexts.
 	Renew func() error
 	// Lapsed returns the cause for a hold that was not renewed in time. It must not block.
 	Lapsed func() error
 	// GiveUp must call Lose with that cause: the validity is about to end.
 	GiveUp func(cause error)
-	// Closed returns the cause for a keeping that Close ends. It must not block.
+	// Closed returns the cause for when the Redlock closes. It must not block.
 	Closed func() error
 }
 
@@ -28,20 +28,21 @@ func (p Plan) lead() time.Duration   { return p.Span - p.Span/3 }
 func (p Plan) retry() time.Duration  { return min(p.Span/30, time.Second) }
 func (p Plan) margin() time.Duration { return p.Span / 10 }
 
-// keeper renews one hold. It has two timers, so that the one that gives up fires
+// renewer renews one hold. It has two timers, so that the one that gives up fires
 // even while a renewal hangs, and no goroutine in between. The hold's mutex guards it.
-type keeper struct {
+type renewer struct {
 	plan          Plan
 	hold          *Hold
 	unwatch       func() bool // stops watching Open
 	renew, expire *time.Timer
-	firstUntil    time.Time // the end of the validity when the keeping began
-	firstMargin   time.Duration
+	firstUntil    time.Time     // the end of the validity when Keep was first called
+	firstMargin   time.Duration // how long before firstUntil it gives up, if no renewal succeeds
 	jobs          []job
 	stopped       bool
 	cause         error
 }
 
+// job is a context that Keep has returned.
 type job struct {
 	done   <-chan struct{}
 	cancel context.CancelCauseFunc
@@ -57,7 +58,7 @@ func (j job) ended() bool {
 }
 
 // Keep starts to renew h, unless that has begun, and returns a context that ends
-// when the keeping does. If h is not valid, it only returns the state.
+// when the renewals do. If h is not valid, it only returns the state.
 func (h *Hold) Keep(ctx context.Context, plan Plan) (context.Context, State) {
 	parent := ctx
 	ctx, cancel := context.WithCancelCause(parent)
@@ -68,40 +69,40 @@ func (h *Hold) Keep(ctx context.Context, plan Plan) (context.Context, State) {
 		cancel(nil)
 		return nil, state
 	}
-	k := h.keeper
-	if k == nil {
+	r := h.renewer
+	if r == nil {
 		// A hold that is first kept when little is left gets half of that to be renewed.
 		left := time.Until(h.until)
-		k = &keeper{plan: plan, hold: h, firstUntil: h.until, firstMargin: min(plan.margin(), left/2)}
-		k.renew = time.AfterFunc(left-plan.lead(), k.onRenew)
-		k.expire = time.AfterFunc(left-k.firstMargin, k.onExpire)
-		h.keeper = k
-		k.unwatch = context.AfterFunc(plan.Open, k.onClose)
+		r = &renewer{plan: plan, hold: h, firstUntil: h.until, firstMargin: min(plan.margin(), left/2)}
+		r.renew = time.AfterFunc(left-plan.lead(), r.onRenew)
+		r.expire = time.AfterFunc(left-r.firstMargin, r.onExpire)
+		h.renewer = r
+		r.unwatch = context.AfterFunc(plan.Open, r.onClose)
 	}
-	if k.stopped {
-		cancel(k.cause)
+	if r.stopped {
+		cancel(r.cause)
 	} else {
-		k.jobs = append(slices.DeleteFunc(k.jobs, job.ended), job{ctx.Done(), cancel})
+		r.jobs = append(slices.DeleteFunc(r.jobs, job.ended), job{ctx.Done(), cancel})
 	}
-	return &jobContext{Context: ctx, parent: parent, cancel: cancel, keeper: k}, state
+	return &jobContext{Context: ctx, parent: parent, cancel: cancel, renewer: r}, state
 }
 
 // jobContext is the context of the work under a hold. After a pause of the process, the work
-// may run before the keeper's timer does, so Err reads the clock itself.
+// may run before the renewer's timer does, so Err reads the clock itself.
 type jobContext struct {
 	context.Context
-	parent context.Context
-	cancel context.CancelCauseFunc
-	keeper *keeper
+	parent  context.Context
+	cancel  context.CancelCauseFunc
+	renewer *renewer
 }
 
 func (c *jobContext) Err() error {
-	if c.keeper.plan.Open.Err() != nil {
-		c.keeper.onClose()
+	if c.renewer.plan.Open.Err() != nil {
+		c.renewer.onClose()
 	}
 	// The parent may be the context of another hold, whose Err then ends this one too.
-	if c.Context.Err() == nil && c.parent.Err() == nil && c.keeper.hold.State() == Lost {
-		c.cancel(c.keeper.plan.Lapsed())
+	if c.Context.Err() == nil && c.parent.Err() == nil && c.renewer.hold.State() == Lost {
+		c.cancel(c.renewer.plan.Lapsed())
 	}
 	return c.Context.Err()
 }
@@ -110,69 +111,69 @@ func (c *jobContext) Err() error {
 func (h *Hold) StopKeeping() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.keeper != nil {
-		h.keeper.stop(nil)
-		h.keeper = nil
+	if h.renewer != nil {
+		h.renewer.stop(nil)
+		h.renewer = nil
 	}
 }
 
-func (k *keeper) stop(cause error) {
-	if k.stopped {
+func (r *renewer) stop(cause error) {
+	if r.stopped {
 		return
 	}
-	k.stopped, k.cause = true, cause
-	k.renew.Stop()
-	k.expire.Stop()
-	for _, j := range k.jobs {
+	r.stopped, r.cause = true, cause
+	r.renew.Stop()
+	r.expire.Stop()
+	for _, j := range r.jobs {
 		j.cancel(cause)
 	}
-	k.jobs = nil
-	k.unwatch()
+	r.jobs = nil
+	r.unwatch()
 }
 
 // due reports whether no more than lead is left of the validity. If more is,
 // because the hold was extended, it sets the timer for then. The hold's mutex is held.
-func (k *keeper) due(timer *time.Timer, lead time.Duration) bool {
-	wait := time.Until(k.hold.until) - lead
-	if !k.stopped && wait > 0 {
+func (r *renewer) due(timer *time.Timer, lead time.Duration) bool {
+	wait := time.Until(r.hold.until) - lead
+	if !r.stopped && wait > 0 {
 		timer.Reset(wait)
 	}
-	return !k.stopped && wait <= 0
+	return !r.stopped && wait <= 0
 }
 
-func (k *keeper) onRenew() {
-	k.hold.mu.Lock()
-	defer k.hold.mu.Unlock()
-	if !k.due(k.renew, k.plan.lead()) {
+func (r *renewer) onRenew() {
+	r.hold.mu.Lock()
+	defer r.hold.mu.Unlock()
+	if !r.due(r.renew, r.plan.lead()) {
 		return
 	}
-	k.hold.mu.Unlock()
-	err := k.plan.Renew()
-	k.hold.mu.Lock()
+	r.hold.mu.Unlock()
+	err := r.plan.Renew()
+	r.hold.mu.Lock()
 	if err != nil {
-		k.stop(err)
+		r.stop(err)
 	}
-	if !k.stopped {
-		k.renew.Reset(max(time.Until(k.hold.until)-k.plan.lead(), k.plan.retry()))
+	if !r.stopped {
+		r.renew.Reset(max(time.Until(r.hold.until)-r.plan.lead(), r.plan.retry()))
 	}
 }
 
-func (k *keeper) onExpire() {
-	k.hold.mu.Lock()
-	margin := k.plan.margin()
-	if k.hold.until.Equal(k.firstUntil) {
-		margin = k.firstMargin
+func (r *renewer) onExpire() {
+	r.hold.mu.Lock()
+	margin := r.plan.margin()
+	if r.hold.until.Equal(r.firstUntil) {
+		margin = r.firstMargin
 	}
-	due := k.due(k.expire, margin)
-	k.hold.lost = k.hold.lost || due // here, so that no Extend or Release slips in before GiveUp
-	k.hold.mu.Unlock()
+	due := r.due(r.expire, margin)
+	r.hold.lost = r.hold.lost || due // here, so that no Extend or Release slips in before GiveUp
+	r.hold.mu.Unlock()
 	if due {
-		k.plan.GiveUp(k.plan.Lapsed())
+		r.plan.GiveUp(r.plan.Lapsed())
 	}
 }
 
-func (k *keeper) onClose() {
-	k.hold.mu.Lock()
-	defer k.hold.mu.Unlock()
-	k.stop(k.plan.Closed())
+func (r *renewer) onClose() {
+	r.hold.mu.Lock()
+	defer r.hold.mu.Unlock()
+	r.stop(r.plan.Closed())
 }

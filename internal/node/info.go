@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// Run is the time from one start of a server to its next, as INFO describes it.
-type Run struct {
+// Info is what INFO says of a server. Its ID is the run ID, which is new at every start.
+type Info struct {
 	ID     string
 	Uptime int64 // in whole seconds
 	Err    error // why the server did not tell
@@ -16,22 +16,22 @@ type Run struct {
 
 var (
 	errNoUptime   = errors.New("INFO has no run_id or no uptime_in_seconds")
-	errRunLost    = errors.New("the reply to INFO was lost")
+	errInfoLost   = errors.New("the reply to INFO was lost")
 	errSameServer = errors.New("it is the same server as another node, by its run ID")
 )
 
-// ParseRun reads a reply to INFO.
-func ParseRun(reply any, err error) Run {
+// ParseInfo reads a reply to INFO.
+func ParseInfo(reply any, err error) Info {
 	if err != nil {
-		return Run{Err: Redact(err)}
+		return Info{Err: Redact(err)}
 	}
 	info, _ := reply.(string)
 	id := InfoField(info, "run_id:")
 	uptime, err := strconv.ParseInt(InfoField(info, "uptime_in_seconds:"), 10, 64)
 	if id == "" || err != nil {
-		return Run{Err: errNoUptime}
+		return Info{Err: errNoUptime}
 	}
-	return Run{ID: id, Uptime: uptime}
+	return Info{ID: id, Uptime: uptime}
 }
 
 // InfoField returns the rest of the line that has label in a reply to INFO.
@@ -46,12 +46,12 @@ const InfoScript = `return redis.pcall('info', ARGV[1])`
 
 // Guard decides whether a server that may have restarted has a vote.
 type Guard interface {
-	// Asks reports whether node i should be asked for its Run.
+	// Asks reports whether node i should be asked for its Info.
 	Asks(i int) bool
-	// Judge returns nil if run, on node i, has a vote for a lock that needs minUptime. Otherwise
+	// Judge returns nil if the server, on node i, has a vote for a lock that needs minUptime. Otherwise
 	// it returns a [*GuardedError], or the cause of the node's failure. If that is not yet certain,
 	// it also returns a function that waits for the final word, for two timeouts or so.
-	Judge(i int, run Run, minUptime int64, timeout time.Duration) (final func() error, doubt error)
+	Judge(i int, server Info, minUptime int64, timeout time.Duration) (final func() error, doubt error)
 }
 
 // GuardedError is the cause for a node that started so recently that it may have forgotten a lock.
