@@ -28,22 +28,22 @@ each_breakage() {
   "$1" 'a fence accepted by a minority' realtest/TestAFenceNeedsAMajority \
     mutex.go 'case verdict == quorum.Won:' 'case verdict == quorum.Won, op == opFence && round.Tally()[quorum.Yes] > 0:'
   "$1" 'no order per key' realtest/TestAReleaseNeverOvertakesItsSet \
-    claim.go 'Key: c.m.lock.Key,' 'Key: format.NewToken(""),'
+    scripts.go 'Key: c.m.lock.Key,' 'Key: format.NewToken(""),'
   "$1" "a merged release gives another's answer" compat/TestEachCallerInABatchGetsItsOwnAnswer \
     scripts.go 'then replies[i], mine[#mine + 1] = 1, KEYS[i] end' 'then replies[i], mine[#mine + 1] = 1, KEYS[i] else replies[i] = replies[i - 1] or 0 end'
   "$1" "a reader's extension without the guard" realtest/TestAReadersExtensionNeedsTheGuard \
-    claim.go 'c.vote(c.scriptWith(c.key, c.key, readerExtendScript, c.m.ttl.Milliseconds()),' \
+    shared.go 'c.vote(c.scriptWith(c.key, c.key, readerExtendScript, c.m.ttl.Milliseconds()),' \
     'c.op(c.scriptWith(c.key, c.key, readerExtendScript, c.m.ttl.Milliseconds()), reply.Vote,'
-  "$1" "a reader's release ignores the sentinel" realtest/TestAReadersLateReleaseLeavesAWriterAlone \
-    scripts.go 'return value == sentinel and (tonumber' 'return (tonumber'
+  "$1" "a reader's release ignores the lock's value" realtest/TestAReadersLateReleaseLeavesAWriterAlone \
+    internal/lua/lua.go 'return value == readersValue and (tonumber' 'return (tonumber'
   "$1" 'Adopt without its receipt' realtest/TestATicketWinsOnlyOnceThoughTheGiversSetsComeLate \
-    scripts.go " or not redis.call('set', KEYS[2], '1', 'nx', 'px', ARGV[4])" ''
+    handoff.go " or not redis.call('set', KEYS[2], '1', 'nx', 'px', ARGV[4])" ''
   "$1" 'separate fences for several names' realtest/TestSeveralNamesShareOneFence \
     multimutex.go 'return fence(ctx, holds)' \
     'var n int64; for i := range holds { f, _ := fence(ctx, holds[i:i+1]); n = max(n, f) }; return n, nil'
   "$1" 'guard: no founders' realtest/TestNewNodesVoteAtOnce \
     internal/guard/guard.go 'slices.Contains(founders, id)' 'slices.Contains(founders, "")'
-  "$1" 'guard: every young node a founder' realtest/TestARestartFromASnapshotUnderAHoldOnThreeOfFive \
+  "$1" 'guard: every restarted node a founder' realtest/TestARestartFromASnapshotUnderAHoldOnThreeOfFive \
     internal/guard/guard.go 'slices.Contains(founders, id)' 'slices.Contains(founders, id) || decided'
   "$1" 'guard: the record ignored' simtest/TestTheRecordOutlastsTheGuardOfAnEarlyRestart \
     internal/guard/founders.go 's.hasRecord || s.loadedKeys' 's.loadedKeys'
@@ -55,85 +55,91 @@ each_breakage() {
     internal/guard/founders.go 'starts[len(starts)-1].Sub(starts[0]) <= firstStart' 'true'
   "$1" 'guard: a witnessed restart ignored' simtest/TestAProcessThatSawTheRestartBelievesNoRecord \
     internal/guard/founders.go 'c.restarted || restarted' 'false'
-  "$1" 'guard: a census that ends at a majority' realtest/TestAMajorityRestartsUnderAHold \
+  "$1" 'guard: only a majority is asked' realtest/TestAMajorityRestartsUnderAHold \
     internal/guard/founders.go 'c.nodes >= majority && !c.looksNew()' 'c.nodes >= majority'
   "$1" 'guard: any appendfsync trusted' realtest/TestOnlyNodesThatSyncEveryWriteVoteAtOnceAfterARestart \
     internal/guard/guard.go 'config["appendfsync"] == "always"' 'true'
   "$1" 'guard: INFO asked for though denied' simtest/TestANodeThatCannotGiveInfoVotesAndIsAskedOnceAMinute \
     internal/guard/guard.go 'time.Since(n.refusedAt) >= askAgainAfter' 'true'
   "$1" 'guard: a yes without its INFO' simtest/TestAYesWhoseInfoWasLostIsNoVote \
-    internal/node/pipeline.go '!nodeFailed(err)' 'true'
+    internal/node/pipeline.go 'if !lost {' 'if !lost || true {'
   "$1" 'guard: a late yes without its INFO' simtest/TestAYesFromAResentPipelineNeedsItsInfo \
-    internal/node/pipeline.go '!nodeFailed(err)' 'true'
+    internal/node/pipeline.go 'if !lost {' 'if !lost || true {'
   "$1" 'guard: no unanimous renewal' simtest/TestAKeptHoldSurvivesARollingRestartThatOutrunsTheGuard \
     internal/quorum/quorum.go 'have == t.size()' 'false'
   "$1" 'node: a restarted node disowns a release' simtest/TestWithTheGuardARestartedNodeDoesNotDisownARelease \
-    internal/node/settle.go 'r.round.op.MinUptime > 0' 'false'
-  "$1" 'node: a written-off yes dropped' simtest/TestAYesCountsThoughItsPipelineWasResent \
-    internal/node/settle.go 'r.vote(res) == quorum.Yes' 'false'
+    internal/node/replies.go 'e.round.op.MinUptime > 0' 'false'
+  "$1" 'node: a yes dropped after a resend' simtest/TestAYesCountsThoughItsPipelineWasResent \
+    internal/node/replies.go 'e.vote() == quorum.Yes' 'false'
   "$1" 'node: no clean-up after a late SET' simtest/TestASetThatRunsAfterItsCleanupIsCleanedUpAgain \
-    internal/node/settle.go 'round.op.Footprint != nil && !neverRan(res.err)' 'false'
+    internal/node/replies.go 'e.round.kind != cleanup && !neverRan(e.Err)' 'false'
   "$1" 'node: a failed clean-up not repeated' simtest/TestAReleaseIsRepeatedAfterAnErrorThatPasses \
-    internal/node/settle.go '!Permanent(res.err) && r.owed(node, p.end)' 'false'
-  "$1" 'node: nothing owed for an unanswered SET' simtest/TestNoStrayKeyAfterAThaw \
-    internal/node/footprint.go 't.unanswered > 0' 'false'
-  "$1" 'node: a dead connection never written off' simtest/TestAHoldSurvivesAFirewallThatForgetsItsConnections \
-    internal/node/shard.go 's.health.lost(p, now)' 'false'
-  "$1" 'node: a large pipeline written off' simtest/TestHoldsSurviveOnALinkThatJustCarriesTheirRenewals \
-    internal/node/health.go 'waited > min(2*expected, p.deadline.Sub(p.start)/2)' 'expected >= 0'
+    internal/node/replies.go '!Permanent(e.Err) && e.cleansUp(node)' 'false'
+  "$1" 'node: no backlog for an unanswered SET' simtest/TestNoStrayKeyAfterAThaw \
+    internal/node/backlog.go ' || w.nodes[node].unanswered.Load() > 0' ''
+  "$1" 'node: nothing resent' simtest/TestAHoldSurvivesAFirewallThatForgetsItsConnections \
+    internal/node/breaker.go '!s.mayBeOnItsWay(p, now)' 'false'
+  "$1" 'node: a large pipeline resent' simtest/TestHoldsSurviveOnALinkThatJustCarriesTheirRenewals \
+    internal/node/breaker.go 'now.Sub(p.start) <= min(2*expected, p.deadline.Sub(p.start)/2)' 'expected < 0'
   "$1" 'node: no limit on attempts under way' simtest/TestABurstOfCallersOnNewClients \
-    internal/node/admission.go 'w.inside < int(w.size) {' 'true {'
+    internal/node/window.go 'minWindow, maxWindow = 64,' 'minWindow, maxWindow = 4096,'
+  "$1" 'node: no caller goes to the back' simtest/TestCallersWithDeadlinesGetThroughAnOverload \
+    internal/node/window.go '!mayGoBack ||' 'true || !mayGoBack ||'
+  "$1" 'node: a full server is tried every tick' simtest/TestNoCallFailsOnANodeThatAllowsOneConnection \
+    internal/node/sender.go 'now.After(s.limitedUntil)' 'true'
+  "$1" 'wait: the rank is ignored' simtest/TestOnlyTheFirstInTheQueueTriesALockThatPollsFindFree \
+    internal/wait/poll.go 'max(rank, int(a.Rank))' '-1'
   "$1" 'wait: every waiter tries a free lock' simtest/TestAWaiterGetsAFreeLockPastAnyNumberOfDeadOnes \
-    internal/wait/rivalry.go 'rank < free<<min(r.freeLooks-1, mostDoublings)' 'true'
+    internal/wait/turn.go 'rank < free<<min(t.freePolls-1, mostDoublings)' 'true'
   "$1" 'wait: every poll is an attempt' simtest/TestAWaiterOnlyPollsWhileTheLockIsTaken \
-    internal/wait/serve.go 'switch sight.Verdict {' 'if l.splits == 0 { l.wake(0) }; switch sight.Verdict {'
+    internal/wait/poll.go 'switch verdict {' 'if l.splits == 0 { l.wake(0) }; switch verdict {'
   "$1" 'wait: an attempt ends with its caller' simtest/TestAnAttemptOutlivesTheWaiterForWhomItBegan \
     internal/wait/line.go 'close(w.left)' 'close(w.left); l.interrupt()'
   "$1" 'wait: holds go to callers about to leave' simtest/TestAnOverloadedMultiMutexKeepsMoving \
     internal/wait/line.go 'needs += 2 * l.roundTrip' 'needs = 0'
-  "$1" 'wait: no longer yield to a far process' simtest/TestAFarWaiterIsNotPassedOverForLong \
-    internal/wait/room.go 'end.Woken.Before(end.Since)' 'false'
+  "$1" 'wait: no longer pause for a far process' simtest/TestAFarWaiterIsNotPassedOverForLong \
+    internal/wait/lines.go 'end.Woken.Before(end.Since)' 'false'
   "$1" 'wait: a queue that moves is jumped' simtest/TestAWaiterDoesNotJumpAQueueThatMoves \
-    internal/wait/rivalry.go ' || rank < r.lowestRank' ''
+    internal/wait/turn.go ' || rank < t.lowestRank' ''
   "$1" 'wait: a lost race drops other wake-ups' simtest/TestAWaiterTriesThePermitForWhichItWasWoken \
     internal/wait/serve.go 'return woken == slot' 'return true'
-  "$1" 'wait: a look outweighs a wake-up' simtest/TestAWaiterTriesThePermitForWhichItWasWoken \
-    internal/wait/serve.go 'random.Shuffle(sight.Free)' 'random.Shuffle(sight.Free); l.toTry = nil'
+  "$1" 'wait: a poll outweighs a wake-up' simtest/TestAWaiterTriesThePermitForWhichItWasWoken \
+    internal/wait/poll.go 'random.Shuffle(free)' 'random.Shuffle(free); l.toTry = nil'
   "$1" 'wait: no spare permits are tried' simtest/TestAWaiterWhosePollsAreOutOfDateGetsAPermit \
-    internal/wait/serve.go 'callers+l.spares()' 'callers'
-  "$1" 'wait: an overtaken place is not kept' realtest/TestAWaiterThatKeepsLosingStaysQueuedWhenWoken \
-    scripts.go 'if score % 1 > 0 then' 'if false then'
-  "$1" 'wait: an overtaken writer sets no mark' realtest/TestAWriterThatKeepsLosingKeepsReadersOut \
-    scripts.go ' or overtaken and value' ''
+    internal/wait/serve.go 'callers+l.spareSlots()' 'callers'
+  "$1" 'wait: a losing waiter leaves the queue' realtest/TestAWaiterThatKeepsLosingStaysQueuedWhenWoken \
+    internal/lua/lua.go 'if score % 1 > 0 then' 'if false then'
+  "$1" 'wait: a losing writer lets readers in' realtest/TestAWriterThatKeepsLosingKeepsReadersOut \
+    internal/wait/scripts.go ' or keepsLosing and value' ''
   "$1" 'wait: a wavering rank counts as moving' simtest/TestARankThatWaversIsNotAQueueThatMoves \
-    internal/wait/rivalry.go 'if rank < 0 {' 'if r.lowestRank = rank; rank < 0 {'
-  "$1" 'wait: a mark on a free key' simtest/TestAWriterThatTheGuardHoldsBackLetsReadersIn \
-    scripts.go 'overtaken and value' 'overtaken'
-  "$1" "wait: another writer's mark is deleted" simtest/TestALosingWriterThatGivesUpLeavesAnOlderOnesKey \
-    internal/wait/queues.go 'r.Unmark.Call(1, format.MarkKey(l.lock.Key), r.Channel)' 'node.Command{Args: []any{"del", format.MarkKey(l.lock.Key)}}'
+    internal/wait/turn.go 'if rank < 0 {' 'if t.lowestRank = rank; rank < 0 {'
+  "$1" 'wait: a writer blocks a free lock' simtest/TestAWriterThatTheGuardHoldsBackLetsReadersIn \
+    internal/wait/scripts.go 'keepsLosing and value' 'keepsLosing'
+  "$1" "wait: another writer's key is deleted" simtest/TestALosingWriterThatGivesUpLeavesAnOlderOnesKey \
+    internal/wait/queues.go 'deleteWriterKeyScript.Call(1, format.WriterKey(l.lock.Key), ls.channel)' 'node.Command{Args: []any{"del", format.WriterKey(l.lock.Key)}}'
   "$1" "wait: a permit's minimum hold ends unseen" simtest/TestMinimumHoldsDoNotStarveAWaiterForAPermit \
-    scripts.go ', left[rank + 1]}' '}'
+    internal/wait/scripts.go ', left[rank + 1]}' '}'
   "$1" 'wait: all await the same minimum hold' simtest/TestWaitersGetPermitsInTurnAsTheirMinimumHoldsEnd \
-    scripts.go 'left[rank + 1]' 'left[1]'
-  "$1" 'wait: a busy semaphore never looks' simtest/TestABusyLineFindsPermitsThatOthersHaveFreed \
-    internal/wait/serve.go ' || l.lock.Slots > 1 && l.lookIsDue()' '' \
-    internal/wait/line.go 'l.looking && l.lock.Slots == 1' 'l.looking'
+    internal/wait/scripts.go 'left[rank + 1]' 'left[1]'
+  "$1" 'wait: a busy semaphore never polls' simtest/TestABusyLineFindsPermitsThatOthersHaveFreed \
+    internal/wait/serve.go ' || l.lock.Slots > 1 && l.pollIsDue()' '' \
+    internal/wait/line.go 'l.polling && l.lock.Slots == 1' 'l.polling'
   "$1" 'wait: no longer timeout after a failure' simtest/TestLockGivesSlowNodesLongerEachTime \
     internal/wait/outage.go 'min(o.failures, 8)' '0'
   "$1" 'wait: an outage ends a bounded wait' simtest/TestMaxWaitLastsThroughALongOutage \
     internal/wait/outage.go 'if w.Patient {' 'if false {'
   "$1" 'wait: subscriptions never end' simtest/TestSubscriptionsEndWhenNobodyWaits \
     internal/wait/queues.go 'defer unsubscribe()' '_ = unsubscribe'
-  "$1" 'wait: a survey for each TryLock' simtest/TestTryLocksOnAFullSemaphoreShareTheirPolls \
-    internal/wait/try.go 'if s == nil {' 'if s != nil { s = &survey{done: make(chan struct{})}; r.mu.Unlock(); s.sight = c.Look(ctx, nil, c.NodeTimeout); r.mu.Lock(); close(s.done) } else {'
-  "$1" 'wait: a mark that lapses between polls' simtest/TestAWriterWithAShortTTLIsNotStarvedByReaders \
-    call.go 'min(s.Within, place.MarkTTL/2)' 'forever'
+  "$1" 'wait: a poll for each TryLock' simtest/TestTryLocksOnAFullSemaphoreShareTheirPolls \
+    internal/wait/try.go 'if p == nil {' 'if p != nil { ls.mu.Unlock(); ls.sendPoll(c, nil, c.NodeTimeout).Wait(ctx); ls.mu.Lock() } else {'
+  "$1" "wait: a writer's key lapses between polls" simtest/TestAWriterWithAShortTTLIsNotStarvedByReaders \
+    internal/wait/poll.go 'if hasReaders(answers) {' 'if false {'
   "$1" "a taker leaves the giver's token" realtest/TestATakerReplacesOrRemovesTheGiversToken \
-    scripts.go '(not value or value == ARGV[3])' '(not value)'
+    handoff.go '(not value or value == ARGV[3])' '(not value)'
   "$1" 'READONLY reworded for readers' compat/TestReadersFollowAnAddressToANewMaster \
-    scripts.go "string.find(reply.err, 'READONLY', 1, true)" 'false'
+    internal/lua/lua.go "string.find(reply.err, 'READONLY', 1, true)" 'false'
   "$1" 'a paused job is still alive' realtest/TestAPausedJobsContextHasEndedWithItsValidity \
-    internal/hold/keeper.go 'c.keeper.hold.State() == Lost' 'false'
+    internal/hold/renewer.go 'c.renewer.hold.State() == Lost' 'false'
 }
 
 die() {

@@ -53,18 +53,21 @@ func (s *sender) record(p *pipeline, err error, now time.Time) bool {
 		s.recordAnswer(p, now)
 		return false
 	}
-	if !p.newerAnsweredAt.IsZero() { // the server works, so only this connection was at fault
-		return false
-	}
-	if s.down == nil && connectionFailed(err) { // it broke or was not to be had, and another may work
-		// The server or the pool may allow no more connections than are in use.
+	tryAnother := s.down == nil && connectionFailed(err) // it broke or was not to be had
+	if tryAnother {                                      // the server or the pool may allow no more connections than are in use
 		s.limit = max(1, len(s.pipelines)-s.pings)
-		// An older pipeline that has not failed probably has a working connection. A newer one may
-		// not have connected yet, so it does not prove that the server is up.
-		olderInFlight := len(s.pipelines) > 0 && !s.pipelines[0].start.After(p.start)
-		if olderInFlight || s.keepsTrying(p, err, now) {
-			return false
-		}
+	}
+	if noConnectionFree(err) { // each try for one more connection delays its requests by several round trips
+		s.limitedUntil = now.Add(time.Second)
+	}
+	// An older pipeline that has not failed probably has a working connection. A newer one may not
+	// have connected yet, so it proves that the server is up only once it is answered.
+	olderInFlight := len(s.pipelines) > 0 && !s.pipelines[0].start.After(p.start)
+	switch {
+	case !p.newerAnsweredAt.IsZero(), tryAnother && olderInFlight:
+		return false
+	case tryAnother && s.keepsTrying(p, err, now):
+		return false
 	}
 	s.failure, s.failedAt = err, now
 	s.down = err

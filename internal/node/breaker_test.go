@@ -232,7 +232,7 @@ func TestALargePipelineOnAFastLinkIsResentAfterANodeTimeout(t *testing.T) {
 		go g.nodes[0].only.work()
 		synctest.Wait()
 		s.set(time.Millisecond, nil)
-		time.Sleep(timeout + 3*tick)
+		time.Sleep(timeout + 4*tick)
 		require.Len(t, last, 1)
 	})
 }

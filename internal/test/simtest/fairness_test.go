@@ -218,3 +218,28 @@ func TestMinimumHoldsDoNotStarveAWaiterForAPermit(t *testing.T) {
 		requireIn(f, result)
 	})
 }
+
+// Nobody is woken when another library releases, so all the waiters find the lock free.
+func TestOnlyTheFirstInTheQueueTriesALockThatPollsFindFree(t *testing.T) {
+	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
+		const poll = 100 * ms
+		f.Set("job", "other")
+		run, stop := context.WithCancel(f.Ctx)
+		defer stop()
+		var results []<-chan rig.Result
+		var attempts []*atomic.Int64
+		for i := range 20 {
+			p := f.Process(redlock.WithRetryDelay(poll, poll)).Delay(time.Duration(20-i) * ms) // the first is the farthest
+			results = append(results, f.Async(run, p.NewMutex("job").Lock))
+			f.AwaitQueued("job", i+1)
+			attempts = append(attempts, p.Wires[:1].Count("set"))
+		}
+		time.Sleep(time.Second)
+		f.Set("job", "")
+		time.Sleep(2 * poll)
+		requireIn(f, results[0])
+		for i, n := range attempts[2:] { // the second may try at its second poll
+			require.Zero(t, n.Load(), "waiter %d has tried", i+2)
+		}
+	})
+}
