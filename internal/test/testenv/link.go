@@ -13,10 +13,10 @@ import (
 // Link is a TCP proxy to one server that can delay, limit, cut and lose traffic.
 type Link struct {
 	Addr     string
-	target   string
 	listener net.Listener
 
 	mu            sync.Mutex
+	target        string
 	delay, jitter time.Duration
 	cut           bool
 	loseAfter     []byte // nil unless a reply is to be lost
@@ -102,6 +102,16 @@ func (l *Link) Cut() {
 	}
 }
 
+// MoveTo drops every connection, and leads new ones to target.
+func (l *Link) MoveTo(target string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.target = target
+	for c := range l.conns {
+		c.close()
+	}
+}
+
 // LoseReply lets the next request that contains marker reach the server, and drops
 // its connection in place of the reply.
 func (l *Link) LoseReply(marker string) {
@@ -132,7 +142,10 @@ func (l *Link) Close() {
 }
 
 func (l *Link) serve(client net.Conn) {
-	server, err := net.Dial("tcp", l.target)
+	l.mu.Lock()
+	target := l.target
+	l.mu.Unlock()
+	server, err := net.Dial("tcp", target)
 	if err != nil {
 		_ = client.Close()
 		return
@@ -140,7 +153,7 @@ func (l *Link) serve(client net.Conn) {
 	c := &linkConn{client: client, server: server}
 	l.mu.Lock()
 	l.conns[c] = struct{}{}
-	if l.cut {
+	if l.cut || l.target != target {
 		c.close()
 	}
 	l.mu.Unlock()

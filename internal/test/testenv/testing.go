@@ -36,6 +36,22 @@ func Servers(tb testing.TB, n int, args ...string) []*Server {
 	return servers
 }
 
+// Replicated starts a pair and a link to its master for the length of the test.
+func Replicated(tb testing.TB, args ...string) (*Pair, *Link) {
+	tb.Helper()
+	Require(tb)
+	p, err := StartPair(args...)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(p.Close)
+	l, err := p.StartLink()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return p, l
+}
+
 // Links starts a link to each server for the length of the test, and returns
 // their addresses too.
 func Links(tb testing.TB, servers []*Server) (links []*Link, addrs []string) {
