@@ -42,7 +42,7 @@ func TestExpireTakesTheLockFromItsHolder(t *testing.T) {
 
 		nodes.Expire("app:expired")
 		for _, c := range clients[:2] {
-			assert.Equal(t, []string{"app:other"}, c.Keys(t.Context(), "*").Val())
+			assert.Equal(t, []string{"app:other"}, rig.Keys(t, c))
 		}
 		assert.True(t, expired.Until().After(time.Now()), "the holder does not know yet")
 		assert.ErrorIs(t, expired.Extend(t.Context()), redlock.ErrLost)
@@ -164,4 +164,32 @@ func TestFaultsPanicOnBadArguments(t *testing.T) {
 	assert.PanicsWithValue(t, notOurs, func() { nodes.Delay(time.Hour, own, nil) })
 	assert.PanicsWithValue(t, "redlocktest: negative round trip -1s", func() { nodes.Delay(-time.Second, own) })
 	connect(t, own).expect(t, "+PONG", "PING")
+}
+
+func TestAFailoverLosesOnlyTheWritesSinceReplicationPaused(t *testing.T) {
+	inBothTimes(t, func(t *testing.T) {
+		nodes := redlocktest.New(t, 1)
+		node, c, ctx := nodes.Node(0), nodes.Clients()[0], t.Context()
+		info := func() string { return c.Do(ctx, "info").String() }
+		require.NoError(t, c.Set(ctx, "deleted", "1", time.Hour).Err())
+		require.NoError(t, c.ZAdd(ctx, "set", redis.Z{Member: "old"}).Err())
+		before, open := info(), connect(t, c)
+
+		node.PauseReplication()
+		require.NoError(t, c.Del(ctx, "deleted").Err())
+		require.NoError(t, c.ZAdd(ctx, "set", redis.Z{Member: "new"}).Err())
+		require.NoError(t, c.Set(ctx, "lost", "1", 0).Err())
+		node.Failover()
+
+		open.expectDropped(t)
+		assert.ElementsMatch(t, []string{"deleted", "set"}, c.Keys(ctx, "*").Val())
+		assert.Equal(t, []string{"old"}, c.ZRange(ctx, "set", 0, -1).Val())
+		assert.InDelta(t, time.Hour, c.PTTL(ctx, "deleted").Val(), float64(time.Minute))
+		assert.NotEqual(t, before, info())
+		assert.Contains(t, info(), "uptime_in_seconds:31536000")
+
+		require.NoError(t, c.Set(ctx, "kept", "1", 0).Err())
+		node.Failover()
+		assert.Equal(t, "1", c.Get(ctx, "kept").Val())
+	})
 }

@@ -20,10 +20,11 @@ type Node struct {
 	addr     net.Addr
 	listener net.Listener // nil in a bubble; stays open while stopped, so that nobody takes the port
 
-	mu     sync.Mutex
-	redis  *miniredis.Miniredis // nil while stopped
-	thawed chan struct{}        // nil unless frozen
-	closed bool
+	mu      sync.Mutex
+	redis   *miniredis.Miniredis // nil while stopped
+	thawed  chan struct{}        // nil unless frozen
+	lagging bool                 // its replica misses its writes
+	closed  bool
 }
 
 func startNode(bubble bool) (*Node, error) {
@@ -43,6 +44,11 @@ func startNode(bubble bool) (*Node, error) {
 func newRedis(started time.Time) *miniredis.Miniredis {
 	m := miniredis.NewMiniRedis()
 	m.ClockTTL(true)
+	return startRedis(m, started)
+}
+
+// startRedis has m serve connections, under a new run ID.
+func startRedis(m *miniredis.Miniredis, started time.Time) *miniredis.Miniredis {
 	// Dial is the way to start miniredis with no port, and then cannot fail.
 	if c, err := m.Dial(); err == nil {
 		_ = c.Close()
@@ -102,7 +108,7 @@ func (n *Node) replace(next *miniredis.Miniredis) {
 	n.mu.Lock()
 	old := next
 	if !n.closed {
-		old, n.redis = n.redis, next
+		old, n.redis, n.lagging = n.redis, next, false
 	}
 	n.mu.Unlock()
 	if old != nil {

@@ -7,8 +7,8 @@
 // Redis: they have no persistence, ACL or memory limit, and their speed says nothing
 // about a real server's.
 //
-// A [Node] can stop, restart and freeze. [Nodes.Partition] and [Nodes.Delay] disturb
-// the network of some clients only, and [Nodes.Expire] takes a lock from its holder.
+// A [Node] can stop, restart, freeze and fail over. [Nodes.Partition] and [Nodes.Delay]
+// disturb the network of some clients only, and [Nodes.Expire] takes a lock from its holder.
 //
 // # Fake time
 //
