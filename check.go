@@ -34,10 +34,7 @@ func (r *Redlock) Check(ctx context.Context) (Report, error) {
 	defer cancel()
 	results := diagnose.Nodes(ctx, r.nodes.Servers, diagnose.Config{
 		Prefix: r.prefix, NodeTimeout: r.defaults.timeout, MinUptime: r.defaults.minUptime, Strict: r.strictGuard,
-		IsFounder: func(runID string) bool {
-			founders, _ := r.guard.Founders(ctx, r.defaults.timeout)
-			return slices.Contains(founders, runID)
-		},
+		Guard: r.guard,
 	})
 
 	report := Report{Problems: asProblems(diagnose.Size(len(results)))}

@@ -24,7 +24,7 @@ each_breakage() {
     internal/hold/hold.go ' || time.Until(h.until) <= 0' '' \
     mutex.go 'min(timeout, time.Until(until))' 'timeout'
   "$1" 'the guard ignored' realtest/TestOneRestartUnderAHoldOnThreeOfFive \
-    internal/guard/guard.go 'if info.Uptime >= minUptime {' 'if true {'
+    internal/guard/guard.go 'inCharge >= minUptime ||' 'true ||'
   "$1" 'a fence accepted by a minority' realtest/TestAFenceNeedsAMajority \
     mutex.go 'case verdict == quorum.Won:' 'case verdict == quorum.Won, op == opFence && round.Tally()[quorum.Yes] > 0:'
   "$1" 'no order per key' realtest/TestAReleaseNeverOvertakesItsSet \
@@ -42,31 +42,38 @@ each_breakage() {
     multimutex.go 'return fence(ctx, holds)' \
     'var n int64; for i := range holds { f, _ := fence(ctx, holds[i:i+1]); n = max(n, f) }; return n, nil'
   "$1" 'guard: no founders' realtest/TestNewNodesVoteAtOnce \
-    internal/guard/guard.go 'slices.Contains(founders, id)' 'slices.Contains(founders, "")'
+    internal/guard/guard.go 'slices.Contains(g.founders, s.id)' 'slices.Contains(g.founders, "")'
   "$1" 'guard: every restarted node a founder' realtest/TestARestartFromASnapshotUnderAHoldOnThreeOfFive \
-    internal/guard/guard.go 'slices.Contains(founders, id)' 'slices.Contains(founders, id) || decided'
-  "$1" 'guard: the record ignored' simtest/TestTheRecordOutlastsTheGuardOfAnEarlyRestart \
-    internal/guard/founders.go 's.hasRecord || s.loadedKeys' 's.loadedKeys'
-  "$1" 'guard: the record not prolonged' simtest/TestTheRecordOutlastsTheGuardOfAnEarlyRestart \
-    internal/guard/founders.go 'left < life' 'left < 0'
-  "$1" 'guard: loaded keys ignored' realtest/TestALoneNodeThatHasLoadedKeysIsNotNew \
-    internal/guard/founders.go 's.hasRecord || s.loadedKeys' 's.hasRecord'
+    internal/guard/guard.go 's.since == 0 && slices.Contains(g.founders, s.id)' 'slices.Contains(g.founders, s.id) || g.decided'
+  "$1" "guard: the founders' record ignored" simtest/TestTheRecordOutlastsTheGuardOfAnEarlyRestart \
+    internal/guard/founders.go 'wasUsed: hasRecord ||' 'wasUsed: hasRecord && false ||'
+  "$1" 'guard: expired keys ignored' realtest/TestALoneNodeThatHasLoadedKeysIsNotNew \
+    internal/guard/founders.go 'rdb_last_load_keys_expired:' 'nothing:'
   "$1" 'guard: founders of any age' simtest/TestNodesAreFoundersOnlyIfTheyStartWithinAMinute \
-    internal/guard/founders.go 'starts[len(starts)-1].Sub(starts[0]) <= firstStart' 'true'
-  "$1" 'guard: a witnessed restart ignored' simtest/TestAProcessThatSawTheRestartBelievesNoRecord \
-    internal/guard/founders.go 'c.restarted || restarted' 'false'
-  "$1" 'guard: only a majority is asked' realtest/TestAMajorityRestartsUnderAHold \
-    internal/guard/founders.go 'c.nodes >= majority && !c.looksNew()' 'c.nodes >= majority'
-  "$1" 'guard: any appendfsync trusted' realtest/TestOnlyNodesThatSyncEveryWriteVoteAtOnceAfterARestart \
-    internal/guard/guard.go 'config["appendfsync"] == "always"' 'true'
+    internal/guard/founders.go 's.at.Sub(starts[0].at) > firstStart' 'false'
+  "$1" 'guard: a silent node ignored' simtest/TestASetIsNotNewWhileANodeIsSilent \
+    internal/guard/founders.go 'silent == 0' 'true'
+  "$1" 'guard: a witnessed restart ignored' simtest/TestARestartCountsThoughTheFoundersWereUndecided \
+    internal/guard/record.go 'g.sawChange = true' ''
+  "$1" "guard: another server's record ignored" simtest/TestAfterAFailoverThatLosesAKeyRivalsLockOnlyAfterItsValidity \
+    internal/guard/record.go 'stored.id != "" && stored.id != s.id' 'false'
+  "$1" 'guard: the server before forgotten' simtest/TestARunningRivalNoticesAnAddressThatMovesToAnEmptyServer \
+    internal/guard/record.go 'tookOver || !s.trusted &&' 'tookOver || false &&'
+  "$1" 'guard: a short lock cuts the record' simtest/TestTheRecordOfAServerOutlastsTheLongestLock \
+    internal/guard/record.go 'max(s.life, stored.life)' 's.life' \
+    internal/guard/record.go 'not life or tonumber(ARGV[3]) > tonumber(life)' 'true'
+  "$1" 'guard: no renewal after a takeover' simtest/TestAJobKeepsItsLockThroughAFailover \
+    internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' 'false'
+  "$1" 'guard: any earlier yes will do' simtest/TestARestartedNodeThatHadMissedATTLOfRenewalsHasNoVote \
+    internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' '!r.op.KeptUntil[i].IsZero()'
+  "$1" 'guard: the third renewal too late' simtest/TestJobsSurviveARollingRestart \
+    internal/hold/renewer.go 'p.Span/25*8' 'p.Span/3'
   "$1" 'guard: INFO asked for though denied' simtest/TestANodeThatCannotGiveInfoVotesAndIsAskedOnceAMinute \
-    internal/guard/guard.go 'time.Since(n.refusedAt) >= askAgainAfter' 'true'
+    internal/guard/guard.go 'time.Since(g.noInfoAt[i]) >= refreshAfter' 'true'
   "$1" 'guard: a yes without its INFO' simtest/TestAYesWhoseInfoWasLostIsNoVote \
     internal/node/pipeline.go 'if !lost {' 'if !lost || true {'
   "$1" 'guard: a late yes without its INFO' simtest/TestAYesFromAResentPipelineNeedsItsInfo \
     internal/node/pipeline.go 'if !lost {' 'if !lost || true {'
-  "$1" 'guard: no unanimous renewal' simtest/TestAKeptHoldSurvivesARollingRestartThatOutrunsTheGuard \
-    internal/quorum/quorum.go 'have == t.size()' 'false'
   "$1" 'node: a restarted node disowns a release' simtest/TestWithTheGuardARestartedNodeDoesNotDisownARelease \
     internal/node/replies.go 'e.round.op.MinUptime > 0' 'false'
   "$1" 'node: a yes dropped after a resend' simtest/TestAYesCountsThoughItsPipelineWasResent \

@@ -22,8 +22,7 @@ type Config struct {
 	NodeTimeout time.Duration
 	MinUptime   int64 // the seconds that a node must be up to vote; 0 with no restart guard
 	Strict      bool  // the guard makes no exceptions, and needs INFO
-	// IsFounder reports whether the server with this run ID votes as a founder of a new set.
-	IsFounder func(runID string) bool
+	Guard       node.Guard
 }
 
 // Problem is one finding. Its Kind is the value of a redlock.ProblemKind.
@@ -55,7 +54,7 @@ func Nodes(ctx context.Context, servers []node.Server, c Config) []Result {
 		wg.Go(func() {
 			r := &results[i]
 			r.Addr, r.Vote = s.Addr, quorum.Yes
-			switch f, err := (reader{s, c, key, limit}).read(ctx); {
+			switch f, err := (reader{s, c, i, key, limit}).read(ctx); {
 			case err == nil:
 				r.judge(s, f, c)
 			case errors.Is(err, context.Cause(ctx)):

@@ -9,7 +9,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/redlock/redlock/internal/guard"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/quorum"
 )
@@ -101,11 +100,12 @@ func (r *Result) judgeGuard(f facts, c Config) (covered bool) {
 	case f.run.Err != nil && !c.Strict:
 		return false
 	case f.run.Err != nil:
-		r.reject("denied", quorum.Failed, guard.ErrNoUptime, "allow INFO")
-	case f.run.Uptime >= c.MinUptime:
-	case c.Strict || !f.durable && !c.IsFounder(f.run.ID):
-		r.reject("guarded", quorum.Abstain, new(node.GuardedError),
-			fmt.Sprintf("it votes in %d s, so restart no other node until then", c.MinUptime-f.run.Uptime))
+		r.reject("denied", quorum.Failed, node.ErrNoUptime, "allow INFO")
+	case f.guarded != nil && c.Strict:
+		r.reject("guarded", quorum.Abstain, f.guarded, fmt.Sprintf("it votes in %.0f s, so restart no other node until then", f.guarded.Left.Seconds()))
+	case f.guarded != nil:
+		r.reject("guarded", quorum.Abstain, f.guarded, fmt.Sprintf(
+			"it votes in %.0f s, so restart no other node until then; if no hold was lost, Trust ends the wait", f.guarded.Left.Seconds()))
 	}
 	return true
 }
@@ -124,7 +124,7 @@ func (r *Result) judgeSettings(s map[string]string, guardOn, covered bool) {
 	}
 	const persist = "set appendonly yes, appendfsync always and no-appendfsync-on-rewrite no"
 	switch {
-	case covered, guard.Durable(s):
+	case covered, s["appendonly"] == "yes" && s["appendfsync"] == "always" && s["no-appendfsync-on-rewrite"] != "yes":
 	case guardOn:
 		r.warn("persistence", "the restart guard cannot read its uptime, so a restart can give two holders; allow INFO, or "+persist)
 	case s["aof_enabled"] == "0", s["appendfsync"] != "":

@@ -9,7 +9,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/redlock/redlock/internal/guard"
 	"github.com/redlock/redlock/internal/node"
 )
 
@@ -20,7 +19,7 @@ type facts struct {
 	errs      map[string]error  // by the command's name, in lower case
 	settings  map[string]string // the fields of INFO and CONFIG GET
 	run       node.Info
-	durable   bool // as the restart guard judges that
+	guarded   *node.GuardedError // nil unless the restart guard gives it no vote
 }
 
 // reader talks to go-redis directly, so that it neither believes nor changes what
@@ -28,6 +27,7 @@ type facts struct {
 type reader struct {
 	node.Server
 	Config
+	index int
 	key   string        // also serves as the channel
 	limit time.Duration // for each step
 }
@@ -62,7 +62,9 @@ func (r reader) read(ctx context.Context) (facts, error) {
 		f.settings[name] = value
 	}
 	maps.Copy(f.settings, node.Fields(replies["config"].Val()))
-	f.run, f.durable = node.ParseInfo(replies["info"].Result()), guard.Durable(f.settings) && !r.Cluster
+	if f.run = node.ParseInfo(replies["info"].Result()); f.run.Err == nil && r.MinUptime > 0 {
+		f.guarded, _ = node.Within(ctx, func() (*node.GuardedError, error) { return r.askGuard(f.run), nil })
+	}
 
 	// A subscription opens a new connection, however many the pool has. A slow one
 	// gets a second chance, in case it was a hiccup.
@@ -80,6 +82,15 @@ func (r reader) read(ctx context.Context) (facts, error) {
 		}
 	}
 	return f, nil
+}
+
+func (r reader) askGuard(server node.Info) *node.GuardedError {
+	final, doubt := r.Guard.Judge(r.index, server, &node.Op{Key: r.key, Timeout: r.NodeTimeout, Deadline: time.Now().Add(r.limit), MinUptime: r.MinUptime, ReadOnly: true})
+	if final != nil {
+		doubt = final()
+	}
+	guarded, _ := errors.AsType[*node.GuardedError](doubt)
+	return guarded
 }
 
 // commands returns those that a Mutex, its wake-ups and Inspect need, and those that read the settings.

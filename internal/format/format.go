@@ -97,6 +97,15 @@ func hasHashTag(key string) bool {
 // FoundersKey names the record of the servers with which a set of nodes first started.
 func FoundersKey(prefix string) string { return prefix + reserved + "founders" }
 
+// ServerKey names the record of the server that is in charge of a node. A cluster has one on each
+// shard, and n moves it to another slot.
+func ServerKey(prefix string, n int) string {
+	if n == 0 {
+		return prefix + reserved + "server"
+	}
+	return prefix + reserved + "server:" + strconv.Itoa(n)
+}
+
 // NewChannel returns a new name for the channel on which one Redlock is woken.
 func NewChannel(prefix string) string { return prefix + reserved + "wake:" + NewToken("") }
 

@@ -1,195 +1,151 @@
 package guard
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/redlock/redlock/internal/format"
+	"github.com/redlock/redlock/internal/lua"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/quorum"
 )
 
+// The servers with which a new set of nodes first starts are its founders. They have lost nothing,
+// and if they had no vote, no lock would work for a TTL. A set is new if nothing shows that it has
+// been used, so a Redlock leaves a record of the founders on every server that it meets.
+
 const (
-	// The nodes of a new set start within this time of each other.
-	firstStart = time.Minute
-	// The record of the founders outlasts a lock by this much. So it is still there for as
-	// long as a node that restarted during the first start has no vote.
-	recordMargin = 2 * firstStart
+	firstStart = time.Minute         // the founders start within this time
+	longLife   = 30 * 24 * time.Hour // of a record that must outlast any lock
 )
 
-// Founders returns the run IDs of the founders. A Redlock decides on them once, by asking
-// whether the set is new, which writes nothing. decided is false if no majority has answered within
-// timeout, or if ctx ends first.
-func (g *Guard) Founders(ctx context.Context, timeout time.Duration) (ids []string, decided bool) {
+// tellOfFounders decides who the founders are, unless that is known, and leaves their record on
+// s's node, even if there are none. If the nodes do not answer, a later vote has it try again.
+func (g *Guard) tellOfFounders(s *server, op *node.Op) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.decided {
-		if g.deciding == nil {
-			g.deciding = make(chan struct{})
-			go g.askWhetherNew(timeout)
-		}
-		done := g.deciding
+	if g.await(s.reading); !g.decided { // the record may show that a server has been replaced
+		g.start(&g.deciding, func() { g.findFounders(node.QueryTimeout(op.Timeout)) })
+		g.await(g.deciding)
+	}
+	if g.decided && !op.ReadOnly {
+		key, founders := format.FoundersKey(g.prefix), strings.Join(g.founders, " ")
 		g.mu.Unlock()
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
+		reply := g.group.AskOne(g.ctx, s.node, key, foundersScript.Call(1, key, founders, longLife.Milliseconds()), op.Timeout)
 		g.mu.Lock()
+		stored, _ := reply.Value.(string)
+		s.toldOfFounders, s.takenForAFounder = reply.Err == nil || node.Denied(reply.Err), strings.Contains(stored, s.id)
 	}
-	return g.founders, g.decided
+	s.triedFounders = s.triedFounders || !op.ReadOnly
 }
 
-// askWhetherNew waits for all nodes while the set looks new, since a slow one may show that it is not.
-func (g *Guard) askWhetherNew(timeout time.Duration) {
-	ctx, cancel := context.WithTimeout(g.ctx, timeout)
-	defer cancel()
-	results := make(chan report, len(g.servers))
-	for i, s := range g.servers {
-		go func() { results <- report{i, g.visit(ctx, s)} }()
+// KEYS: record. ARGV: the founders, its life. It returns the record that the node has.
+var foundersScript = node.NewScript(lua.Call + `
+local founders = call('get', KEYS[1]) or ARGV[1]
+call('set', KEYS[1], founders, 'px', ARGV[2])
+return founders`)
+
+// findFounders asks the nodes whether the set is new. A majority can show that it is not. To show
+// that it is, all must answer or refuse the connection, since a silent one may have the locks that
+// the others have lost.
+func (g *Guard) findFounders(timeout time.Duration) {
+	type result struct {
+		starts []start
+		err    error
 	}
-	var c reports
-	majority := quorum.Majority(len(g.servers))
-	for range g.servers {
-		if r := <-results; len(r.servers) > 0 {
-			c.add(r.servers, g.hasRestarted(r))
+	results := make(chan result, len(g.group.Servers))
+	for i := range g.group.Servers {
+		go func() {
+			starts, err := g.askHowItStarted(i, timeout)
+			results <- result{starts, err}
+		}()
+	}
+
+	var starts []start
+	answered, silent := 0, len(g.group.Servers)
+	for range g.group.Servers {
+		r := <-results
+		if starts = append(starts, r.starts...); r.err == nil {
+			answered++
 		}
-		if c.nodes >= majority && !c.looksNew() {
-			break
+		if r.err == nil || node.Refuses(r.err) {
+			silent--
+		}
+		if answered >= quorum.Majority(len(g.group.Servers)) && g.decideFounders(starts, silent == 0) {
+			return
 		}
 	}
-
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.decided = c.nodes >= majority; g.decided {
-		g.founders = c.founders()
-	}
-	close(g.deciding)
-	g.deciding = nil
 }
 
-// report is what one node said: one server, the shards of a cluster, or nothing.
-type report struct {
-	node    int
-	servers []server
+// start is what a server says of its start.
+type start struct {
+	id       string // empty if it cannot give INFO
+	at       time.Time
+	wasUsed  bool     // it has a record of the founders, or has loaded keys from disk
+	founders []string // in that record
 }
 
-type server struct {
-	id         string // empty if it cannot give INFO
-	started    time.Time
-	loadedKeys bool // from disk, when it started
-	hasRecord  bool
-	record     []string
-}
-
-func (g *Guard) visit(ctx context.Context, s node.Server) (servers []server) {
-	masters, _ := s.Masters(ctx) // an error leaves none, so the node has not answered
-	var mu sync.Mutex
-	var wg sync.WaitGroup
-	for _, master := range masters {
-		wg.Go(func() {
-			if found, err := g.question(ctx, master); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				servers = append(servers, found)
-			}
+// askHowItStarted asks node i's server, or each shard of a cluster.
+func (g *Guard) askHowItStarted(i int, timeout time.Duration) (starts []start, err error) {
+	key := format.FoundersKey(g.prefix)
+	reply := g.group.AskOne(g.ctx, i, key, readScript.Call(1, key), timeout)
+	record, hasRecord := reply.Value.(string)
+	for _, key := range g.recordKeys(i) {
+		command := node.Command{Args: []any{"info", "persistence"}}
+		if g.group.Servers[i].Cluster {
+			command.Args = []any{"eval", node.InfoScript, 1, key, "persistence"}
+		}
+		if reply.Server != nil { // the node has not failed
+			reply = g.group.AskOne(g.ctx, i, key, command, timeout)
+		}
+		if reply.Server == nil {
+			return starts, reply.Err
+		}
+		info, _ := reply.Value.(string)
+		loaded := node.InfoField(info, "rdb_last_load_keys_loaded:") + node.InfoField(info, "rdb_last_load_keys_expired:") // from Redis 7
+		starts = append(starts, start{
+			id: reply.Server.ID, at: reply.Server.At.Add(-time.Duration(reply.Server.Uptime) * time.Second),
+			wasUsed: hasRecord || strings.Trim(loaded, "0") != "", founders: strings.Fields(record),
 		})
 	}
-	wg.Wait()
-	return servers
+	return starts, nil
 }
 
-func (g *Guard) question(ctx context.Context, master redis.UniversalClient) (server, error) {
-	replies, err := node.Query(ctx, master, map[string][]any{
-		"record": {"get", g.key}, "server": {"info", "server"}, "persistence": {"info", "persistence"},
-	})
-	if err != nil {
-		return server{}, err
-	}
-	run := node.ParseInfo(replies["server"].Result())
-	record, err := replies["record"].Text()
-	persistence, _ := replies["persistence"].Text()
-	loaded := node.InfoField(persistence, "rdb_last_load_keys_loaded:") // from Redis 7
-	return server{
-		id: run.ID, started: time.Now().Add(-time.Duration(run.Uptime) * time.Second),
-		loadedKeys: loaded != "" && loaded != "0", hasRecord: err == nil, record: strings.Fields(record),
-	}, nil
-}
-
-// hasRestarted reports whether a run that has voted on the node is gone.
-func (g *Guard) hasRestarted(r report) bool {
+// decideFounders reports whether these starts are enough to decide. complete means that no node is silent.
+func (g *Guard) decideFounders(starts []start, complete bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for id := range g.nodes[r.node].runs {
-		if !slices.ContainsFunc(r.servers, func(s server) bool { return s.id == id }) {
-			return true
+	switch {
+	case g.sawChange: // no record is believed, since a process that missed the change may have written it
+	case slices.ContainsFunc(starts, func(s start) bool { return s.wasUsed }):
+		for _, s := range starts {
+			g.founders = append(g.founders, s.founders...)
 		}
+		g.founders = slices.Compact(slices.Sorted(slices.Values(g.founders)))
+	case complete:
+		g.founders = firstToStart(starts)
+	default:
+		return false
 	}
-	return false
+	g.decided = true
+	return true
 }
 
-// reports is what the nodes have said so far.
-type reports struct {
-	nodes     int
-	servers   []server
-	restarted bool // this Redlock has seen a node restart
-}
-
-func (c *reports) add(servers []server, restarted bool) {
-	c.nodes++
-	c.servers, c.restarted = append(c.servers, servers...), c.restarted || restarted
-}
-
-// looksNew reports whether nothing shows that the nodes have ever held a lock that they have lost.
-func (c *reports) looksNew() bool {
-	var starts []time.Time
-	for _, s := range c.servers {
-		if s.hasRecord || s.loadedKeys {
-			return false
+// firstToStart returns the oldest servers, if they started within a minute and the next one over a
+// minute after them. Starts that follow each other for longer look like a rolling restart.
+func firstToStart(starts []start) (ids []string) {
+	starts = slices.DeleteFunc(starts, func(s start) bool { return s.id == "" })
+	slices.SortFunc(starts, func(a, b start) int { return a.at.Compare(b.at) })
+	for i, s := range starts {
+		if i > 0 && s.at.Sub(starts[i-1].at) > firstStart {
+			break
 		}
-		if s.id != "" {
-			starts = append(starts, s.started)
+		if s.at.Sub(starts[0].at) > firstStart {
+			return nil
 		}
-	}
-	slices.SortFunc(starts, time.Time.Compare)
-	return !c.restarted && (len(starts) == 0 || starts[len(starts)-1].Sub(starts[0]) <= firstStart)
-}
-
-// founders returns all servers if the set looks new, and otherwise those that a record lists.
-// After a restart no record is believed: a process that missed it may have written that.
-func (c *reports) founders() (ids []string) {
-	isNew := c.looksNew()
-	for _, s := range c.servers {
-		if isNew && s.id != "" {
-			ids = append(ids, s.id)
-		} else if !c.restarted {
-			ids = append(ids, s.record...)
-		}
+		ids = append(ids, s.id)
 	}
 	slices.Sort(ids)
-	return slices.Compact(ids)
-}
-
-// record stores the founders on a node that has no record, even if there are none, so that a
-// process that starts later knows that the set is not new. It makes the record outlast a lock
-// that needs minUptime. A refusal that will last, as by the ACL, is no error.
-func (g *Guard) record(ctx context.Context, s node.Server, founders []string, minUptime int64) error {
-	life := minUptime*1000 + recordMargin.Milliseconds()
-	replies, err := node.Query(ctx, s.Client, map[string][]any{
-		"set": {"set", g.key, strings.Join(founders, " "), "nx", "px", life}, "pttl": {"pttl", g.key},
-	})
-	if err != nil {
-		return err
-	}
-	if err := replies["set"].Err(); !errors.Is(err, redis.Nil) && !node.Permanent(err) {
-		return err // nil if the record is new
-	}
-	if left, _ := replies["pttl"].Int64(); left < life { // 0 if the ACL denies PTTL
-		_, err = node.Query(ctx, s.Client, map[string][]any{"pexpire": {"pexpire", g.key, life}})
-	}
-	return err
+	return ids
 }

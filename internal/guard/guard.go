@@ -1,63 +1,98 @@
-// Package guard is the restart guard. A server that restarts forgets its locks, and could
-// grant them again. So it has no vote for a lock until it has been up for
-// that lock's TTL plus drift, by when whatever it may have forgotten has ended.
+// Package guard is the restart guard. It answers one question: since when has this server been
+// in charge of its node?
 //
-// Two kinds of server have forgotten nothing, and vote at once, unless the guard is
-// strict: one that writes every change to disk, and a founder. The founders are the servers
-// with which a new set of nodes first started; founders.go tells them from restarted ones.
+// A server that has restarted, or has taken over from another, may lack locks that the node had
+// granted, and could grant them again. So it has no vote for a lock until it has been in charge for
+// that lock's TTL plus drift, by when whatever it may lack has ended.
+//
+// A server is in charge since its start, which INFO shows, unless it took over later. INFO does
+// not show that, so each node has a record of its server (record.go). Two kinds of server have
+// lost nothing, and vote at once unless the guard is strict: those with which a new set of nodes
+// first started (founders.go), and those that an operator has vouched for with Trust.
 package guard
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/redlock/redlock/internal/format"
 	"github.com/redlock/redlock/internal/node"
 )
 
-// A node that cannot give INFO is asked again after this long, in case its ACL has changed.
-const askAgainAfter = time.Minute
-
-// ErrNoUptime is why a node fails under the strict guard if it cannot give INFO.
-var ErrNoUptime = errors.New("the restart guard cannot read its uptime with INFO")
+const (
+	// A record is read and renewed this often while its server votes, and a server that cannot give
+	// INFO is asked again after this long.
+	refreshAfter = time.Minute
+	// While a server has no vote, its record is read this often, since Trust may have changed it.
+	recheckAfter = time.Second
+)
 
 // Guard is the [node.Guard] of one Redlock.
 type Guard struct {
-	ctx     context.Context // ends when the Redlock closes
-	servers []node.Server
-	key     string // of the record of the founders
-	strict  bool
+	ctx    context.Context // ends when the Redlock closes
+	group  *node.Group
+	prefix string
+	strict bool
 
-	mu       sync.Mutex // guards all below, and every run
-	nodes    []nodeState
-	decided  bool
-	founders []string      // their run IDs, once decided
-	deciding chan struct{} // closed when the nodes have said whether the set is new; nil unless they are being asked
+	mu        sync.Mutex           // guards all below, and every server
+	servers   []map[string]*server // for each node, by run ID; a cluster has one for each shard
+	noInfoAt  []time.Time          // for each node, when it last could not give INFO
+	sawChange bool                 // some server has been replaced
+	founders  []string             // their run IDs
+	decided   bool                 // founders is final
+	deciding  job
 }
 
-type nodeState struct {
-	runs      map[string]*run // that have answered, by ID; a cluster has one for each shard
-	refusedAt time.Time       // when it last could not give INFO
+// server is what this Redlock knows of one server, from its start until it stops or is replaced.
+type server struct {
+	record
+	node             int
+	key              string    // of its record; empty until that has been read
+	firstAt, lastAt  time.Time // when it first answered since it is in charge, and when it last did
+	readAt           time.Time // when its record was read; zero if it must be before the server votes
+	readErr          error     // why that has failed
+	written          bool      // the stored record is up to date
+	reading          job
+	toldOfFounders   bool // it has the record of the founders
+	triedFounders    bool // so votes no longer wait for that
+	takenForAFounder bool // that record lists it
+	telling          job
 }
 
-// run is what is known of one run of a server.
-type run struct {
-	examined    bool
-	trusted     bool          // it votes although it has just started
-	recordedFor int64         // the highest least uptime that the record on its node outlasts
-	examining   chan struct{} // closed when the examination that is under way ends; nil if there is none
+// job is work on a goroutine of its own. It is nil while there is none, and closed when it ends.
+type job chan struct{}
+
+// start runs work, unless the job is under way. The guard's mutex is held.
+func (g *Guard) start(j *job, work func()) {
+	if *j == nil {
+		*j = make(job)
+		go func() {
+			work()
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			close(*j)
+			*j = nil
+		}()
+	}
 }
 
-// New returns the guard for these servers. It does no I/O.
-func New(ctx context.Context, servers []node.Server, prefix string, strict bool) *Guard {
-	g := &Guard{ctx: ctx, servers: servers, key: format.FoundersKey(prefix), strict: strict}
-	for range servers {
-		g.nodes = append(g.nodes, nodeState{runs: map[string]*run{}})
+// await releases the guard's mutex until j has ended.
+func (g *Guard) await(j job) {
+	if j != nil {
+		g.mu.Unlock()
+		defer g.mu.Lock()
+		<-j
+	}
+}
+
+// New returns the guard for these nodes. It does no I/O.
+func New(ctx context.Context, group *node.Group, prefix string, strict bool) *Guard {
+	g := &Guard{ctx: ctx, group: group, prefix: prefix, strict: strict, noInfoAt: make([]time.Time, len(group.Servers))}
+	for range group.Servers {
+		g.servers = append(g.servers, map[string]*server{})
 	}
 	return g
 }
@@ -66,123 +101,88 @@ func New(ctx context.Context, servers []node.Server, prefix string, strict bool)
 func (g *Guard) Asks(i int) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.nodes[i].asks()
+	return g.asks(i)
 }
 
-func (n *nodeState) asks() bool {
-	return n.refusedAt.IsZero() || time.Since(n.refusedAt) >= askAgainAfter
+func (g *Guard) asks(i int) bool {
+	return g.noInfoAt[i].IsZero() || time.Since(g.noInfoAt[i]) >= refreshAfter
 }
 
 // Judge implements [node.Guard]. A node that cannot give INFO votes, unless the guard is strict.
-func (g *Guard) Judge(i int, info node.Info, minUptime int64, timeout time.Duration) (final func() error, doubt error) {
-	switch {
-	case g.strict && info.Err != nil:
-		return nil, fmt.Errorf("%w: %w", ErrNoUptime, info.Err)
-	case g.strict:
-		return nil, tooRecent(info, minUptime)
-	}
+func (g *Guard) Judge(i int, info node.Info, op *node.Op) (final func() error, doubt error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if n := &g.nodes[i]; info.Err != nil {
-		if n.asks() {
-			n.refusedAt = time.Now()
+	switch {
+	case info.Err != nil && g.strict:
+		return nil, fmt.Errorf("%w: %w", node.ErrNoUptime, info.Err)
+	case info.Err != nil:
+		if g.asks(i) {
+			g.noInfoAt[i] = time.Now()
 		}
 		return nil, nil
 	}
 
-	r := g.meet(i, info.ID)
-	needsRecord := info.Uptime < minUptime || info.Uptime < int64(recordMargin/time.Second)
-	if needsRecord && r.recordedFor < minUptime && r.examining == nil {
-		r.examining = make(chan struct{})
-		go g.examine(i, info.ID, r, minUptime, timeout)
+	s := g.meet(i, info)
+	doubt = g.doubt(s, info, op.MinUptime)
+	if s.key == "" { // a release does not wait for the record, and this is not the server that granted its lock
+		doubt = &node.GuardedError{TookOver: true}
 	}
-	if r.trusted {
-		return nil, nil
+	age := info.At.Sub(s.readAt)
+	unsure := s.readAt.IsZero() || doubt != nil && age >= recheckAfter
+	outdated := age >= refreshAfter || s.life < lifeFor(op.MinUptime) || !s.written && age >= recheckAfter
+	if unsure || outdated && !op.ReadOnly {
+		g.start(&s.reading, func() { g.refresh(s, info, op) })
 	}
-	doubt = tooRecent(info, minUptime)
-	if doubt == nil || r.examined {
+	if !g.strict && !s.toldOfFounders && (doubt != nil || unsure || outdated) {
+		g.start(&s.telling, func() { g.tellOfFounders(s, op) })
+	}
+	if !unsure && (doubt == nil || s.telling == nil || s.triedFounders) {
 		return nil, doubt
 	}
-	return g.afterExamination(r, r.examining, doubt), doubt
+	return func() error { return g.decide(s, info, op.MinUptime) }, doubt
 }
 
-func (g *Guard) afterExamination(r *run, done <-chan struct{}, doubt error) func() error {
-	return func() error {
-		<-done
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if r.trusted {
-			return nil
-		}
-		return doubt
-	}
-}
-
-// tooRecent returns an error if the server has been up for less than minUptime.
-func tooRecent(info node.Info, minUptime int64) error {
-	if info.Uptime >= minUptime {
-		return nil
-	}
-	return &node.GuardedError{Left: time.Duration(minUptime-info.Uptime) * time.Second}
-}
-
-// meet returns the run with this ID on node i. The earlier runs are kept, since
-// they show that a node has restarted.
-func (g *Guard) meet(i int, id string) *run {
-	runs := g.nodes[i].runs
-	if r := runs[id]; r != nil {
-		return r
-	}
-	if g.decided && !g.servers[i].Cluster {
-		clear(runs)
-	}
-	r := new(run)
-	runs[strings.Clone(id)] = r
-	return r
-}
-
-// examine finds out whether a run may vote although it has just started, and leaves the record of the
-// founders on its node. If the nodes do not answer, the run's next vote has it try again.
-func (g *Guard) examine(i int, id string, r *run, minUptime int64, timeout time.Duration) {
-	founders, decided := g.Founders(g.ctx, timeout)
-	ctx, cancel := context.WithTimeout(g.ctx, timeout)
-	defer cancel()
-	g.mu.Lock()
-	known := r.examined
-	g.mu.Unlock()
-
-	trusted := slices.Contains(founders, id)
-	answered := decided && g.record(ctx, g.servers[i], founders, minUptime) == nil
-	if answered && !trusted && !known {
-		var err error
-		trusted, err = isDurable(ctx, g.servers[i], id)
-		answered = err == nil
-	}
-
+// decide is doubt, once the questions that can change it have been answered.
+func (g *Guard) decide(s *server, info node.Info, minUptime int64) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	r.trusted = r.trusted || trusted
-	if answered {
-		r.examined, r.recordedFor = true, minUptime
+	if g.await(s.reading); s.readAt.IsZero() {
+		return s.readErr
 	}
-	close(r.examining)
-	r.examining = nil
+	if g.doubt(s, info, minUptime) != nil && !s.triedFounders {
+		g.await(s.telling)
+	}
+	return g.doubt(s, info, minUptime)
 }
 
-// isDurable reports whether the run with this ID writes every change to disk. A cluster
-// never counts as durable, since CONFIG goes to any of its shards.
-func isDurable(ctx context.Context, s node.Server, id string) (bool, error) {
-	if s.Cluster {
-		return false, nil
+// doubt returns a [*node.GuardedError] if s has no vote for a lock that needs minUptime.
+func (g *Guard) doubt(s *server, info node.Info, minUptime int64) error {
+	inCharge := max(info.Uptime-s.since, 0)
+	if inCharge >= minUptime || !g.strict && (s.trusted || s.since == 0 && slices.Contains(g.founders, s.id)) {
+		return nil
 	}
-	replies, err := node.Query(ctx, s.Client, map[string][]any{"info": {"info", "server"}, "config": {"config", "get", "*append*"}})
-	if err != nil {
-		return false, err
+	// Uptimes are whole seconds, so the server may have been in charge for a second less.
+	since := info.At.Add(-time.Duration(inCharge-1) * time.Second)
+	if s.firstAt.Before(since) {
+		since = s.firstAt
 	}
-	return node.ParseInfo(replies["info"].Result()).ID == id && Durable(node.Fields(replies["config"].Val())), nil
+	return &node.GuardedError{
+		Left: time.Duration(minUptime-inCharge) * time.Second, Since: since,
+		TookOver: s.since > 0, Ignored: s.takenForAFounder && s.since == 0,
+	}
 }
 
-// Durable reports whether a server with these settings answers only after a change is on disk.
-func Durable(config map[string]string) bool {
-	return config["appendonly"] == "yes" && config["appendfsync"] == "always" && config["no-appendfsync-on-rewrite"] != "yes"
+// meet returns the server that has just answered on node i.
+func (g *Guard) meet(i int, info node.Info) *server {
+	s := g.servers[i][info.ID]
+	if s == nil {
+		s = &server{record: record{id: strings.Clone(info.ID)}, node: i, firstAt: info.At}
+		g.servers[i][s.id] = s
+	}
+	// After a pause the same server may answer, and yet the node have failed over and back.
+	if info.At.Sub(s.lastAt) >= refreshAfter {
+		s.readAt = time.Time{}
+	}
+	s.lastAt = info.At
+	return s
 }

@@ -22,9 +22,10 @@ type Plan struct {
 	Closed func() error
 }
 
-// Renewal is due when two thirds of the span are left, a failed one is tried
-// again after a thirtieth, and the hold is given up when a tenth is left.
-func (p Plan) lead() time.Duration   { return p.Span - p.Span/3 }
+// Renewal is due after a little less than a third of the span. So a node that has missed two renewals
+// gets the third before its key expires, which it needs to count again after a restart. A failed
+// renewal is tried again after a thirtieth, and the hold is given up when a tenth is left.
+func (p Plan) lead() time.Duration   { return p.Span - p.Span/25*8 }
 func (p Plan) retry() time.Duration  { return min(p.Span/30, time.Second) }
 func (p Plan) margin() time.Duration { return p.Span / 10 }
 

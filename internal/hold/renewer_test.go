@@ -10,7 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const span = 30 * time.Second
+const (
+	span   = 30 * time.Second
+	period = span * 32 / 100 // of renewals
+)
 
 var errGone = errors.New("gone")
 
@@ -50,7 +53,7 @@ func TestRenewalGoesOnUntilRelease(t *testing.T) {
 		cancel()
 		require.Error(t, first.Err())
 		for i := range 5 {
-			require.Equal(t, time.Duration(i+1)*span/3, <-renewals)
+			require.Equal(t, time.Duration(i+1)*period, <-renewals)
 		}
 		require.NoError(t, second.Err())
 
@@ -64,8 +67,8 @@ func TestRenewalGoesOnUntilRelease(t *testing.T) {
 func TestAFailedRenewalIsRetriedSoon(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, job, renewals := keep(t.Context(), func(*Hold) error { return nil })
-		require.Equal(t, span/3, <-renewals)
-		require.Equal(t, span/3+span/30, <-renewals)
+		require.Equal(t, period, <-renewals)
+		require.Equal(t, period+span/30, <-renewals)
 		<-job.Done()
 	})
 }

@@ -1,21 +1,30 @@
 package node
 
 import (
+	"context"
 	"errors"
+	"net"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // Info is what INFO says of a server. Its ID is the run ID, which is new at every start.
 type Info struct {
 	ID     string
-	Uptime int64 // in whole seconds
-	Err    error // why the server did not tell
+	Uptime int64     // in whole seconds
+	At     time.Time // when the reply came
+	Err    error     // why the server did not tell
 }
 
+// ErrNoUptime is why a node fails under the strict guard if it cannot give INFO.
+var ErrNoUptime = errors.New("the restart guard cannot read its uptime with INFO")
+
 var (
-	errNoUptime   = errors.New("INFO has no run_id or no uptime_in_seconds")
+	errNoRunID    = errors.New("INFO has no run_id or no uptime_in_seconds")
 	errInfoLost   = errors.New("the reply to INFO was lost")
 	errSameServer = errors.New("it is the same server as another node, by its run ID")
 )
@@ -29,9 +38,9 @@ func ParseInfo(reply any, err error) Info {
 	id := InfoField(info, "run_id:")
 	uptime, err := strconv.ParseInt(InfoField(info, "uptime_in_seconds:"), 10, 64)
 	if id == "" || err != nil {
-		return Info{Err: errNoUptime}
+		return Info{Err: errNoRunID}
 	}
-	return Info{ID: id, Uptime: uptime}
+	return Info{ID: id, Uptime: uptime, At: time.Now()}
 }
 
 // InfoField returns the rest of the line that has label in a reply to INFO.
@@ -44,19 +53,60 @@ func InfoField(info, label string) string {
 // InfoScript asks for a section of INFO. On a cluster, only a key takes it to the right shard.
 const InfoScript = `return redis.pcall('info', ARGV[1])`
 
-// Guard decides whether a server that may have restarted has a vote.
+// Guard decides whether a server that may have lost locks has a vote.
 type Guard interface {
 	// Asks reports whether node i should be asked for its Info.
 	Asks(i int) bool
-	// Judge returns nil if the server, on node i, has a vote for a lock that needs minUptime. Otherwise
-	// it returns a [*GuardedError], or the cause of the node's failure. If that is not yet certain,
-	// it also returns a function that waits for the final word, for two timeouts or so.
-	Judge(i int, server Info, minUptime int64, timeout time.Duration) (final func() error, doubt error)
+	// Judge returns nil if the server that has answered op on node i has a vote. Otherwise it returns
+	// a [*GuardedError], or the cause of the node's failure. If that is not yet certain, it also
+	// returns a function that waits for the final word, for a few node timeouts at most.
+	Judge(i int, server Info, op *Op) (final func() error, doubt error)
 }
 
-// GuardedError is the cause for a node that started so recently that it may have forgotten a lock.
+// GuardedError is the cause for a server that has been in charge so briefly that it may lack a lock.
 type GuardedError struct {
-	Left time.Duration // until it votes
+	Left     time.Duration // until it votes
+	Since    time.Time     // it has been in charge from then at the latest
+	TookOver bool          // it has replaced another server, or loaded its data
+	// Ignored means that other processes count its vote, since they have taken its restart for a first start.
+	Ignored bool
 }
 
-func (*GuardedError) Error() string { return "it restarted too recently for the restart guard" }
+func (e *GuardedError) Error() string {
+	if e.TookOver {
+		return "it took over too recently for the restart guard, in a failover or a restart from disk"
+	}
+	return "it restarted too recently for the restart guard"
+}
+
+// AskOne sends one of the restart guard's commands to node i, and waits for the reply. That has a
+// Server, unless the node has failed.
+func (g *Group) AskOne(ctx context.Context, i int, key string, cmd Command, timeout time.Duration) Reply {
+	replies := make(chan Reply, 1)
+	r := newRound(g, Op{Command: cmd, Key: key, Timeout: timeout, replies: replies}, ask)
+	r.sendTo(i, new(request), true, r.start)
+	select {
+	case reply := <-replies:
+		return reply
+	case <-time.After(timeout):
+		return Reply{Err: ErrTimeout}
+	case <-ctx.Done():
+		return Reply{Err: context.Cause(ctx)}
+	}
+}
+
+// MasterFor returns the client of the shard that has key, or nil if this is no cluster. It does no I/O.
+func (s Server) MasterFor(key string) *redis.Client {
+	if cluster, ok := s.Client.(clusterClient); ok && s.Cluster {
+		master, _ := cluster.MasterForKey(endedContext, key)
+		return master
+	}
+	return nil
+}
+
+// Refuses reports whether err shows that nothing serves an address, as opposed to a server that is silent or busy.
+func Refuses(err error) bool {
+	netErr, ok := errors.AsType[net.Error](err)
+	timedOut := ok && netErr.Timeout() || errors.Is(err, ErrTimeout) || errors.Is(err, context.Canceled)
+	return !timedOut && !isReply(err) && !errors.Is(err, syscall.EHOSTUNREACH) && !errors.Is(err, syscall.ENETUNREACH)
+}

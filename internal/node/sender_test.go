@@ -286,7 +286,7 @@ func TestANodeAlwaysComesToRest(t *testing.T) {
 // unsureGuard needs a moment for each answer, and then lets it count.
 type unsureGuard struct{ Guard }
 
-func (unsureGuard) Judge(int, Info, int64, time.Duration) (func() error, error) {
+func (unsureGuard) Judge(int, Info, *Op) (func() error, error) {
 	return func() error { return nil }, new(GuardedError)
 }
 
@@ -303,7 +303,7 @@ func TestANodeThatIsAskedAgainTimesOutThoughASecondReplyWasJudged(t *testing.T) 
 		})
 		r := newRound(g, op, ask)
 		r.receive(0, Reply{})
-		r.receive(0, Reply{server: new(Info)})
+		r.receive(0, Reply{Server: new(Info)})
 		synctest.Wait()
 		s.set(time.Minute, nil)
 		r.AskAgain(0)

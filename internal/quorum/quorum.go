@@ -11,7 +11,7 @@ import (
 type Vote uint8
 
 // The votes. A node that abstains has answered; one that failed has not. GuardedYes is an
-// abstention too, except in [Renew]: the node said yes, but is inside the restart guard.
+// abstention too: the node said yes, but is inside the restart guard.
 const (
 	Pending Vote = iota
 	Yes
@@ -136,20 +136,6 @@ func Confirm(t Tally, _ []Answer) Verdict {
 		return Undecided
 	}
 	return NoQuorum
-}
-
-// Renew decides an extension or a fence, for a hold that is still valid. It is like Confirm,
-// but also Won if every node has the token, guarded or not: no rival can then have a vote from
-// any. A mere majority of guarded nodes would not do, and nor would this for a new hold.
-func Renew(t Tally, _ []Answer) Verdict {
-	switch verdict, have := Confirm(t, nil), t[Yes]+t[GuardedYes]; {
-	case have == t.size():
-		return Won
-	case verdict == NoQuorum && have+t[Pending] == t.size():
-		return Undecided
-	default:
-		return verdict
-	}
 }
 
 // Release decides an unlock. It is Refused as in Confirm, and otherwise needs

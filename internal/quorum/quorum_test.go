@@ -132,18 +132,15 @@ func TestMinUptimeAllowsForWholeSeconds(t *testing.T) {
 	require.Positive(t, MinUptime(1<<63-1, 0.99))
 }
 
-func TestRenewNeedsAMajorityOfOldNodesOrEveryNode(t *testing.T) {
+func TestTheYesOfAGuardedNodeIsNoVote(t *testing.T) {
 	for tally, want := range map[Tally]Verdict{
 		{Yes: 3, Failed: 2}:                Won,
-		{GuardedYes: 5}:                    Won,
-		{Yes: 2, GuardedYes: 3}:            Won,
-		{GuardedYes: 4, Pending: 1}:        Undecided,
-		{GuardedYes: 4, Abstain: 1}:        NoQuorum,
+		{GuardedYes: 5}:                    NoQuorum,
 		{Yes: 2, GuardedYes: 2, Failed: 1}: NoQuorum,
 		{GuardedYes: 3, No: 1, Pending: 1}: NoQuorum,
 		{GuardedYes: 2, No: 3}:             Refused,
 	} {
-		require.Equal(t, want, Renew(tally, nil), "%v", tally)
+		require.Equal(t, want, Confirm(tally, nil), "%v", tally)
 	}
 	require.Equal(t, Refused, Acquire(Tally{GuardedYes: 5}, nil))
 }

@@ -19,7 +19,7 @@ func IsLock(key string) bool {
 // receipt or the list of founders.
 func IsRecord(key string) bool {
 	return strings.Contains(key, ":redlock:fence{") || strings.Contains(key, ":redlock:adopted:") ||
-		strings.HasSuffix(key, ":redlock:founders")
+		strings.HasSuffix(key, ":redlock:founders") || strings.HasSuffix(key, ":redlock:server")
 }
 
 // LibraryGoroutines returns the stacks of the goroutines that run in the library

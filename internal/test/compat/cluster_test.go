@@ -187,6 +187,7 @@ func TestAClusterThatIsFrozenFromTheStartHoldsNobodyUp(t *testing.T) {
 	healthy := connect(start(t, 2), redis.Options{})
 	cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{frozen.Addr}, ReadTimeout: time.Hour})
 	r, ctx := open(t, []redis.UniversalClient{healthy[0], healthy[1], cluster}), rig.Context(t)
+	warmed(t, open(t, connect(healthy, redis.Options{})), "job") // a set is not new while a node is silent
 	defer frozen.Thaw()
 
 	const nodeTimeout = 50 * time.Millisecond

@@ -31,7 +31,7 @@ func newStore(t *testing.T) store {
 	return store{admins[0], t, openerOf(t, admins, redis.Options{}), time.Now()}
 }
 
-// hasOnly checks the server's keys, apart from the record of the founders, and their types.
+// hasOnly checks the server's keys, apart from the restart guard's records, and their types.
 func (s store) hasOnly(types map[string]string) {
 	s.t.Helper()
 	require.EventuallyWithT(s.t, func(c *assert.CollectT) {
@@ -189,8 +189,7 @@ func TestFormatOfTheFounders(t *testing.T) {
 
 	require.NoError(t, another().NewMutex("job").TryLock(f.Ctx))
 	f.AwaitValue(record, strings.Join(runIDs, " "))
-	// This is the TTL of an hour, its drift in whole seconds, a second, and two minutes.
-	store{Client: f.Admin[0], t: t, since: since}.expires(record, time.Hour+38*time.Second+2*time.Minute)
+	store{Client: f.Admin[0], t: t, since: since}.expires(record, 30*24*time.Hour)
 
 	// Here the test plays another release, which has found no founders, and then some.
 	f.Run("flushall")
@@ -200,14 +199,6 @@ func TestFormatOfTheFounders(t *testing.T) {
 	f.RequireValue(record, "")
 	f.Set(record, runIDs[2]+" "+runIDs[0])
 	require.NoError(t, another().NewMutex("some").TryLock(f.Ctx))
-}
-
-func TestOldNodesGetNoRecordOfFounders(t *testing.T) {
-	f := rig.Real(t, 1)
-	f.Age()
-	p := f.Process()
-	require.NoError(t, p.Close())
-	require.Zero(t, f.Admin[0].DBSize(f.Ctx).Val())
 }
 
 func TestFormatOfAMinimumHold(t *testing.T) {

@@ -29,6 +29,10 @@ type node struct {
 	// The yes that it gave in each client's open round, or else Pending. It may have
 	// restarted since.
 	votes [clients]quorum.Vote
+	// For each client, the time until the key behind its last counted yes expires, and whether the
+	// node's last restart came before that.
+	kept     [clients]ticks
+	unbroken [clients]bool
 }
 
 type phase uint8
@@ -53,11 +57,16 @@ type state struct {
 
 func (s state) twoHolders() bool { return s.clients[0].valid > 0 && s.clients[1].valid > 0 }
 
-// fingerprint packs s into four bits for each field. It sorts the nodes, since it does not
+// fingerprint packs s into four bits for each number. It sorts the nodes, since it does not
 // matter which is which.
 func (s *state) fingerprint() (f fingerprint) {
 	for i, n := range &s.nodes {
 		f[i] = uint32(n.key)<<16 | uint32(n.life)<<12 | uint32(n.guardLeft)<<8 | uint32(n.votes[0])<<4 | uint32(n.votes[1])
+		for c := range clients {
+			if f[i] = f[i]<<5 | uint32(n.kept[c])<<1; n.unbroken[c] {
+				f[i]++
+			}
+		}
 	}
 	slices.Sort(f[:nodes])
 	for _, c := range &s.clients {
@@ -73,6 +82,7 @@ type rules struct {
 	ttl            ticks
 	guarded        bool
 	acquire, renew quorum.Rule
+	anyEarlierYes  bool        // lets a guarded node renew, however long ago its key expired
 	revoke         func(*node) // what Revoke does where it finds the token
 }
 
@@ -84,11 +94,13 @@ type action struct {
 }
 
 var actions = []action{
-	{"time passes", false, false, func(_ *rules, s *state, _, _ int) { s.tick() }},
+	{"time passes", false, false, func(r *rules, s *state, _, _ int) { r.tick(s) }},
+	// A failover is the same as a restart: the server that takes over may or may not have the key.
 	{"a restart loses the key", false, true, func(r *rules, s *state, _, n int) {
-		s.nodes[n].key, s.nodes[n].life, s.nodes[n].guardLeft = none, 0, r.ttl
+		s.nodes[n].key, s.nodes[n].life = none, 0
+		r.restart(&s.nodes[n])
 	}},
-	{"a restart keeps the key", false, true, func(r *rules, s *state, _, n int) { s.nodes[n].guardLeft = r.ttl }},
+	{"a restart keeps the key", false, true, func(r *rules, s *state, _, n int) { r.restart(&s.nodes[n]) }},
 
 	{"begins to acquire or renew", true, false, func(r *rules, s *state, c, _ int) {
 		if cl := &s.clients[c]; cl.phase == unborn || cl.phase == holding {
@@ -134,10 +146,24 @@ var actions = []action{
 	}},
 }
 
-func (s *state) tick() {
+func (r *rules) restart(n *node) {
+	n.guardLeft = r.ttl
+	for c, left := range n.kept {
+		n.unbroken[c] = left > 0
+	}
+}
+
+func (r *rules) tick(s *state) {
 	for n := range s.nodes {
 		nd := &s.nodes[n]
-		nd.guardLeft.pass()
+		if nd.guardLeft.pass(); nd.guardLeft == 0 {
+			nd.unbroken = [clients]bool{}
+		}
+		for c := range nd.kept {
+			if !r.anyEarlierYes {
+				nd.kept[c].pass()
+			}
+		}
 		if nd.life.pass(); nd.life == 0 {
 			nd.key = none
 		}
@@ -162,14 +188,19 @@ func (s *state) closeRound(c int) {
 func (s *state) finish(c int) {
 	s.closeRound(c)
 	s.clients[c] = client{phase: finished}
+	for n := range s.nodes {
+		s.nodes[n].kept[c], s.nodes[n].unbroken[c] = 0, false
+	}
 }
 
 // vote records the yes of a node that has c's token, if c has a round open.
 func (r *rules) vote(s *state, c, n int) {
 	if nd := &s.nodes[n]; s.clients[c].round > 0 && nd.key == tokenOf(c) {
-		nd.votes[c] = quorum.Yes
-		if r.guarded && nd.guardLeft > 0 {
+		renewsUnbroken := s.clients[c].phase == holding && nd.unbroken[c]
+		if r.guarded && nd.guardLeft > 0 && !renewsUnbroken {
 			nd.votes[c] = quorum.Yes.Guarded()
+		} else {
+			nd.votes[c], nd.kept[c] = quorum.Yes, max(nd.kept[c], s.clients[c].round)
 		}
 	}
 }

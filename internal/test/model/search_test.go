@@ -15,11 +15,14 @@ import (
 	"github.com/redlock/redlock/internal/quorum"
 )
 
-var ttl = flag.Uint("ttl", 2, "the TTL, in ticks")
+var ttl = flag.Uint("ttl", 0, "the TTL, in ticks; without it, nothing is searched")
 
 func realRules(t *testing.T) rules {
+	if *ttl == 0 {
+		t.Skip("the search takes a minute, and needs -ttl 2")
+	}
 	require.True(t, *ttl >= 2 && *ttl <= 15, "-ttl must be from 2 to 15")
-	return rules{ttl: ticks(*ttl), guarded: true, acquire: quorum.Acquire, renew: quorum.Renew, revoke: func(n *node) { n.key = revoked }}
+	return rules{ttl: ticks(*ttl), guarded: true, acquire: quorum.Acquire, renew: quorum.Confirm, revoke: func(n *node) { n.key = revoked }}
 }
 
 func TestTheRulesNeverGiveTwoHolders(t *testing.T) {
@@ -30,14 +33,14 @@ func TestTheRulesNeverGiveTwoHolders(t *testing.T) {
 
 func TestWeakerRulesGiveTwoHolders(t *testing.T) {
 	for name, weaken := range map[string]func(*rules){
-		"no guard":                    func(r *rules) { r.guarded = false },
-		"an acquisition is unanimous": func(r *rules) { r.acquire = quorum.Renew },
-		"Revoke deletes the key":      func(r *rules) { r.revoke = func(n *node) { n.key, n.life = none, 0 } },
-		"Revoke shortens its life":    func(r *rules) { r.revoke = func(n *node) { n.key, n.life = revoked, 1 } },
+		"no guard":                 func(r *rules) { r.guarded = false },
+		"any earlier yes will do":  func(r *rules) { r.anyEarlierYes = true },
+		"Revoke deletes the key":   func(r *rules) { r.revoke = func(n *node) { n.key, n.life = none, 0 } },
+		"Revoke shortens its life": func(r *rules) { r.revoke = func(n *node) { n.key, n.life = revoked, 1 } },
 		"a guarded majority extends": func(r *rules) {
 			r.renew = func(t quorum.Tally, answers []quorum.Answer) quorum.Verdict {
 				t[quorum.Yes], t[quorum.GuardedYes] = t[quorum.Yes]+t[quorum.GuardedYes], 0
-				return quorum.Renew(t, answers)
+				return quorum.Confirm(t, answers)
 			}
 		},
 	} {

@@ -145,11 +145,10 @@ func TestEachKindIsGuardedAndRepaired(t *testing.T) {
 		f.Restart(1, 2)
 		rig.Only(t, m.Extend(f.Ctx), redlock.ErrNoQuorum)
 
-		// That has repaired them. They confirm it if every node does, and not as a mere majority.
+		// That has repaired them. They restarted while they had the token, so they confirm it.
 		f.Delivered(r, k.names...)
-		require.NoError(t, m.Extend(f.Ctx))
 		f.Kill(0)
-		rig.Only(t, m.Extend(f.Ctx), redlock.ErrNoQuorum)
+		require.NoError(t, m.Extend(f.Ctx))
 		f.Restart()
 		require.NoError(t, m.Unlock(f.Ctx))
 	})

@@ -202,6 +202,7 @@ func TestAReadersExtensionNeedsTheGuard(t *testing.T) {
 	// The reader has nodes 0 and 1. A writer's attempt has node 2, and is on its way to node 1.
 	f.Run("set job writer", 2)
 	m := newReader(f, r)
+	f.Delivered(r, "job")
 
 	// Node 2 forgets the vote that it gave the writer, and the reader repairs it.
 	f.Restart(2)

@@ -143,7 +143,9 @@ func TestAGuardedNodeHasNoVoteButIsRepaired(t *testing.T) {
 		alone := rig.Open(t, testenv.NewClients([]string{s.Addr}), guarded(3900*time.Millisecond)...)
 		require.NoError(t, f.Lock(alone, "ready").Unlock(f.Ctx))
 	}
-	m := f.LockEverywhere(r, "job")
+	f.Set("job", "other", 0) // so that it has never said yes to this hold
+	m := f.Lock(r, "job")
+	f.Delivered(r, "job")
 	f.Restart(0)
 	f.Await("the token is back", func(c *redis.Client) bool {
 		require.NoError(t, m.Extend(f.Ctx))
@@ -191,7 +193,7 @@ func TestAfterAClockJumpTheLaterHolderHasTheHigherFence(t *testing.T) {
 
 func TestFenceIsOneScriptAndOnePerHold(t *testing.T) {
 	f := rig.Real(t, 5)
-	r := f.Redlock()
+	r := f.Redlock(noGuard) // whose scripts would count too
 	m := f.LockEverywhere(r, "job")
 	fence := fenceOf(f, m)
 	require.Equal(t, fence, fenceOf(f, m))

@@ -298,6 +298,7 @@ func TestClose(t *testing.T) {
 func TestAFrozenNodeDoesNotHoldUpClose(t *testing.T) {
 	f := rig.RealAlone(t, 5)
 	r := unblinking(f, redlock.WithNodeTimeout(time.Second))
+	f.Warm(r) // a set is not new while a node is silent
 	f.Freeze(0)
 	f.Lock(r, "job")
 	waiter := f.Async(f.Ctx, r.NewMutex("job").Lock)

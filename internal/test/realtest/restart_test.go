@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -151,17 +152,27 @@ func TestEveryNodeRestartsUnderAHold(t *testing.T) {
 }
 
 func TestALoneNodeThatHasLoadedKeysIsNotNew(t *testing.T) {
-	f := rig.Real(t, 1)
-	if !strings.Contains(f.Admin[0].Info(f.Ctx, "persistence").Val(), "rdb_last_load_keys_loaded") {
-		t.Skip("Redis shows the loaded keys from version 7")
+	t.Parallel()
+	for name, life := range map[string]time.Duration{"that it keeps": rig.Forever, "that have expired": 300 * time.Millisecond} {
+		t.Run(name, func(t *testing.T) {
+			f := rig.Real(t, 1)
+			if !strings.Contains(f.Admin[0].Info(f.Ctx, "persistence").Val(), "rdb_last_load_keys_loaded") {
+				t.Skip("Redis shows the loaded keys from version 7")
+			}
+			f.Age()
+			until := holdEachKind(f.ColdProcess())
+			// The snapshot has only other data. In one pipeline, that cannot expire before it is saved.
+			_, err := f.Admin[0].Pipelined(f.Ctx, func(p redis.Pipeliner) error {
+				return errors.Join(p.FlushAll(f.Ctx).Err(), p.Set(f.Ctx, "data", "1", life).Err(), p.Save(f.Ctx).Err())
+			})
+			require.NoError(t, err)
+			if life != rig.Forever {
+				f.AwaitValue("data", "")
+			}
+			f.Restart()
+			requireKeptOut(t, until, asGuarded, f.ColdProcess(noGuard), f.ColdProcess())
+		})
 	}
-	f.Age()
-	until := holdEachKind(f.ColdProcess())
-	f.Run("flushall") // so that the snapshot has only other data
-	f.Run("set data kept")
-	f.Run("save")
-	f.Restart()
-	requireKeptOut(t, until, asGuarded, f.ColdProcess(noGuard), f.ColdProcess())
 }
 
 // works takes a free lock through TryLock, Extend and Unlock. In fake time, those must take no time.
@@ -232,29 +243,13 @@ func TestAHoldSurvivesTheRestartOfALoneNodeThatSavedIt(t *testing.T) {
 	rig.Only(t, r.NewMutex("free").TryLock(f.Ctx), asGuarded...) // to acquire, all nodes are not enough
 }
 
-func TestOnlyNodesThatSyncEveryWriteVoteAtOnceAfterARestart(t *testing.T) {
-	t.Parallel()
-	for settings, want := range map[string][]error{
-		"--appendonly yes --appendfsync always":                                 nil,
-		"--appendonly no --appendfsync always":                                  asGuarded,
-		"--appendonly yes --appendfsync everysec":                               asGuarded,
-		"--appendonly yes --appendfsync always --no-appendfsync-on-rewrite yes": asGuarded,
-	} {
-		t.Run(settings, func(t *testing.T) {
-			f := rig.Real(t, 3, strings.Fields(settings)...)
-			running := f.Process()
-			f.Restart()
-			rig.Only(t, running.NewMutex("running").TryLock(f.Ctx), want...)
-			rig.Only(t, f.Redlock().NewMutex("new").TryLock(f.Ctx), want...)
-			rig.Only(t, f.Redlock(redlock.WithRestartGuard(2*rig.Forever)).NewMutex("strict").TryLock(f.Ctx), asGuarded...)
-
-			questions := running.Wires.Count("config")
-			for i := range 5 {
-				rig.Only(t, running.NewMutex(fmt.Sprint(i)).TryLock(f.Ctx), want...)
-			}
-			require.LessOrEqual(t, questions.Load(), int64(1), "each run is asked once, and one may have been slow")
-		})
-	}
+// Its settings prove nothing about the data that it had before.
+func TestANodeThatSyncsEveryWriteIsGuardedToo(t *testing.T) {
+	f := rig.Real(t, 3, "--appendonly", "yes", "--appendfsync", "always")
+	running := f.Process()
+	f.Restart()
+	rig.Only(t, f.Redlock().NewMutex("new").TryLock(f.Ctx), asGuarded...)
+	rig.Only(t, running.NewMutex("running").TryLock(f.Ctx), asGuarded...)
 }
 
 func TestCheckAgreesWithTheDefaultGuard(t *testing.T) {

@@ -40,14 +40,13 @@ func TestAServerWithTwoAddressesHasOneVote(t *testing.T) {
 	})
 }
 
-func TestAServerWithTwoAddressesIsNotEveryNode(t *testing.T) {
+func TestARestartedServerWithTwoAddressesRenewsWithOneVote(t *testing.T) {
 	rig.Simulate(t, 2, func(t *testing.T, f *rig.Fleet) {
 		m := f.Lock(withTwins(f), "job")
 		f.Restart()
 		f.Set("job", m.Token()) // as if they had saved it
-		err := m.Extend(f.Ctx)
-		rig.Only(t, err, redlock.ErrNoQuorum)
-		require.ErrorContains(t, err, "the same server as another node")
+		f.Kill(1)
+		rig.Only(t, m.Extend(f.Ctx), redlock.ErrNoQuorum)
 	})
 }
 

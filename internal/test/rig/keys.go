@@ -91,12 +91,14 @@ func (f *Fleet) AwaitValue(key, value string, nodes ...int) {
 	}, nodes...)
 }
 
-// Keys returns a node's keys, apart from the record of the founders, which outlasts every lock.
+// Keys returns a node's keys, apart from the restart guard's records, which outlast every lock.
 func Keys(t *testing.T, c *redis.Client) []string {
 	t.Helper()
 	keys, err := c.Keys(t.Context(), "*").Result()
 	require.NoError(t, err)
-	return slices.DeleteFunc(keys, func(key string) bool { return strings.HasSuffix(key, format.FoundersKey("")) })
+	return slices.DeleteFunc(keys, func(key string) bool {
+		return strings.HasSuffix(key, format.FoundersKey("")) || strings.Contains(key, format.ServerKey("", 0))
+	})
 }
 
 // AwaitEmpty waits until the nodes have no Keys.

@@ -195,7 +195,7 @@ func TestAfterCloseOnlyUnlockWorks(t *testing.T) {
 		}
 		require.Equal(t, m.Token(), f.Admin[0].Get(ctx, "job").Val())
 		require.NoError(t, m.Unlock(ctx))
-		require.Zero(t, f.Admin[0].DBSize(ctx).Val())
+		require.Empty(t, rig.Keys(t, f.Admin[0]))
 	})
 }
 
@@ -229,7 +229,7 @@ func TestDo(t *testing.T) {
 
 		require.Same(t, errWork, m.Do(ctx, func(context.Context) error { return errWork }))
 		require.PanicsWithValue(t, "boom", func() { _ = m.Do(ctx, func(context.Context) error { panic("boom") }) })
-		require.Zero(t, f.Admin[0].DBSize(ctx).Val())
+		require.Empty(t, rig.Keys(t, f.Admin[0]))
 
 		err := m.Do(ctx, func(context.Context) error { return errors.Join(errWork, f.Admin[0].Del(ctx, "job").Err()) })
 		require.ErrorIs(t, err, errWork)

@@ -103,9 +103,10 @@ func TestFoundersVoteForALongTTLAfterTheirRecordHasExpired(t *testing.T) {
 	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
 		f.Restart()
 		f.Process()
-		time.Sleep(guardTime + 2*time.Minute)
-		f.RequireValue(format.FoundersKey(""), "")
-		rig.Timed(f.Ctx, f.Redlock(redlock.WithTTL(time.Hour)).NewMutex("job").TryLock).Is(t, 0)
+		const month = 30 * 24 * time.Hour
+		time.Sleep(month)
+		require.Zero(t, f.Admin[0].DBSize(t.Context()).Val())
+		rig.Timed(t.Context(), f.Redlock(redlock.WithTTL(2*month)).NewMutex("job").TryLock).Is(t, 0)
 	})
 }
 
@@ -114,7 +115,7 @@ func TestTheRecordOutlastsTheGuardOfAnEarlyRestart(t *testing.T) {
 	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
 		long := redlock.WithTTL(30 * time.Minute)
 		f.Restart()
-		f.Process() // its record would last for little over two minutes
+		f.Process()
 		holder := f.Process(long)
 		time.Sleep(59 * time.Second)
 		until := holder.Lock("job").Until()
@@ -124,27 +125,28 @@ func TestTheRecordOutlastsTheGuardOfAnEarlyRestart(t *testing.T) {
 	})
 }
 
-func TestADeadAndAFrozenNodeCostAFirstStartOneNodeTimeout(t *testing.T) {
+func TestNewNodesVoteAtOnceBesideTwoDeadOnes(t *testing.T) {
 	rig.Simulate(t, 5, func(t *testing.T, f *rig.Fleet) {
 		f.Restart()
-		f.Kill(0)
-		f.Freeze(1)
+		f.Kill(0, 1)
 		m := f.Redlock().NewMutex("job")
-		rig.Timed(f.Ctx, m.TryLock).Is(t, nodeTimeout)
+		first := rig.Timed(f.Ctx, m.TryLock)
+		require.NoError(t, first.Err)
+		require.Less(t, first.Took, 2*nodeTimeout, "go-redis repeats its handshakes, with random pauses")
 		rig.Timed(f.Ctx, m.Extend).Is(t, 0)
 		rig.Timed(f.Ctx, m.Unlock).Is(t, 0)
+		f.Freeze(0)
 		rig.Timed(f.Ctx, f.Redlock().NewMutex("job").TryLock).Is(t, 0) // the record spares it the wait
 	})
 }
 
-// These nodes are new enough to need the record, but no vote waits for that.
 func TestNodesThatAreOlderThanTheTTLDoNotWaitToLearnWhetherTheSetIsNew(t *testing.T) {
 	rig.Simulate(t, 5, func(t *testing.T, f *rig.Fleet) {
 		f.Restart()
 		time.Sleep(guardTime)
 		f.Freeze(0)
 		rig.Timed(f.Ctx, f.Redlock().NewMutex("job").TryLock).Is(t, 0)
-		time.Sleep(nodeTimeout)
+		f.Thaw(0)
 		require.NotContains(t, f.Values(format.FoundersKey(""), 1, 2, 3, 4), "")
 	})
 }

@@ -61,7 +61,7 @@ func TestARenewalRepairsAndAsksAgainAfterAnEighthOfTheTTL(t *testing.T) {
 		f.Set("job", "", 3, 4)
 		f.Freeze(0)
 		require.NoError(t, rig.Work(2*ttl)(m.KeepAlive(f.Ctx)))
-		require.Equal(t, validity/3+ttl/8, p.Events(redlock.EventExtended)[0].Duration)
+		require.Equal(t, validity*32/100+ttl/8, p.Events(redlock.EventExtended)[0].Duration)
 		f.RequireValue("job", m.Token(), 1, 2, 3, 4)
 	})
 }

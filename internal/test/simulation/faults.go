@@ -31,6 +31,8 @@ const (
 	slow   faultKind = "are slow"
 	crash  faultKind = "see a crash"
 	revoke faultKind = "see a Revoke"
+
+	failover faultKind = "have replicas that lag, and then fail over"
 )
 
 func (f fault) String() string {
@@ -82,7 +84,7 @@ func (w *world) drawFault(d dice, mild bool) fault {
 		f.roundTrip = d.duration(w.roundTrip, 3*time.Second)
 	case crash:
 		f.processes, f.nodes, f.to = d.some(1, len(w.trips)), d.Perm(w.nodes), f.from
-	case stop, freeze, revoke:
+	case stop, freeze, revoke, failover:
 	}
 	slices.Sort(f.nodes)
 	return f
@@ -97,20 +99,26 @@ func (w *world) leavesMajority(f fault) bool {
 
 // clashesWith reports whether the end of one fault would also end the other.
 func (f fault) clashesWith(other fault) bool {
-	shareNode := slices.ContainsFunc(f.nodes, func(n int) bool { return slices.Contains(other.nodes, n) })
 	bothOfNodes := f.processes == nil && other.processes == nil
-	return shareNode && f.overlaps(other.span) && (bothOfNodes || f.kind == slow && other.kind == slow)
+	return f.sharesNodeWith(other) && f.overlaps(other.span) && (bothOfNodes || f.kind == slow && other.kind == slow)
+}
+
+func (f fault) sharesNodeWith(other fault) bool {
+	return slices.ContainsFunc(f.nodes, func(n int) bool { return slices.Contains(other.nodes, n) })
+}
+
+// guardCoversTTLs reports whether every client waits for as long as a hold of its lock can last.
+func (w *world) guardCoversTTLs() bool {
+	mixed := slices.ContainsFunc(w.locks, func(l *lock) bool {
+		return slices.ContainsFunc(l.groups, func(g *group) bool { return g.ttl != l.longestTTL() })
+	})
+	return w.guard == strictGuard || w.guard == defaultGuard && !mixed
 }
 
 // guardCovers reports whether exclusion is promised if these nodes restart too.
 func (w *world) guardCovers(restart fault) bool {
-	if w.guard != defaultGuard {
-		return w.guard == strictGuard
-	}
-	for _, l := range w.locks {
-		if slices.ContainsFunc(l.groups, func(g *group) bool { return g.ttl != l.longestTTL() }) {
-			return false
-		}
+	if w.guard != defaultGuard || !w.guardCoversTTLs() {
+		return w.guardCoversTTLs()
 	}
 	// A process that first meets a majority of restarted nodes takes them for a new set.
 	return w.warm || w.untouched(append(w.faultsWhere(func(f fault) bool { return f.kind == stop }), restart)) > w.nodes-w.majority()
@@ -141,6 +149,9 @@ func (w *world) outage(f fault, l *lock) span {
 	switch f.kind {
 	case slow:
 		end += f.roundTrip // for what is still on its way
+	case failover:
+		f.to += noticedWithin
+		fallthrough
 	case stop:
 		// A restarted node has no vote for a TTL and its drift, counted in whole seconds.
 		ttl := l.longestTTL()

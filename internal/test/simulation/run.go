@@ -113,6 +113,9 @@ func (r *run) report(p problem) {
 }
 
 func (r *run) play() {
+	if len(r.faultsWhere(func(f fault) bool { return f.kind == failover })) > 0 {
+		r.bystanderTries() // so that the replicas have the guard's record
+	}
 	r.start = time.Now()
 	ctx, stopCallers := context.WithCancel(context.Background())
 	for _, p := range r.processes {
@@ -165,6 +168,9 @@ func (r *run) inject(f fault) {
 		case stop:
 			node.Stop()
 			mends = append(mends, node.Restart)
+		case failover:
+			node.PauseReplication()
+			mends = append(mends, node.Failover)
 		case freeze:
 			node.Freeze()
 			mends = append(mends, node.Thaw)
@@ -187,6 +193,10 @@ func (r *run) inject(f fault) {
 	r.sleepUntil(f.to + time.Microsecond)
 	for _, mend := range mends {
 		mend()
+	}
+	if f.kind == failover {
+		time.Sleep(noticedWithin)
+		r.bystanderTries()
 	}
 }
 
