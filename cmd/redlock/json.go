@@ -2,14 +2,33 @@ package main
 
 import (
 	"encoding/json"
-	"os"
+	"fmt"
+	"strconv"
 	"time"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/redlock/redlock"
 )
 
+// printJSON escapes whatever is not printable, as the plain output does. JSON allows
+// characters such as U+009B, with which another client's name could act on a terminal.
 func printJSON[T reportJSON | statusJSON | []statusJSON](value T) error {
-	return json.NewEncoder(os.Stdout).Encode(value)
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	var escaped []byte
+	for _, r := range string(text) {
+		if strconv.IsPrint(r) {
+			escaped = utf8.AppendRune(escaped, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return printText(string(escaped))
 }
 
 // The JSON forms of the library's types. Every field is always there, and no list is null.

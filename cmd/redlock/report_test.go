@@ -161,6 +161,16 @@ func TestList(t *testing.T) {
 	f.start("list").fails(69, "no quorum")
 }
 
+func TestNamesAndOwnersCannotActOnATerminal(t *testing.T) {
+	f := newFleet(t)
+	const text = "é\x1b\x7f\u009b\u202e\U000e0041"
+	f.start("run -min-hold 1h -owner", text, text, "--", "true").exits(0)
+	for _, line := range []string{"list", "list -json", "inspect", "inspect -json"} {
+		assert.Regexp(t, `^[ -~é\n]*é[ -~é\n]*$`, f.start(line, text).exits(0).stdout(), line)
+	}
+	assert.Subset(t, f.json("inspect -json "+text, 0), map[string]any{"name": text, "owner": text})
+}
+
 func TestRevoke(t *testing.T) {
 	f := newFleet(t)
 	holder := f.script(shortTTL+" -owner alpha job", stubborn)
