@@ -159,7 +159,6 @@ func (c *config) setOptions(o optionFlags, given map[string]bool) error {
 	}
 	c.options = []redlock.Option{
 		redlock.WithKeyPrefix(o.prefix),
-		redlock.WithTTL(c.ttl),
 		redlock.WithOwner(o.owner),
 		redlock.WithMinHold(o.minHold),
 		redlock.WithMaxExtensions(math.MaxInt),
@@ -181,7 +180,12 @@ func (c *config) setOptions(o optionFlags, given map[string]bool) error {
 			return fmt.Errorf("-guard or REDLOCK_GUARD must be off or a duration: %w", err)
 		}
 		c.options = append(c.options, redlock.WithRestartGuard(maxTTL))
+		// The other verbs take no lock, so they must not fail over the default TTL.
+		if c.verb != "run" && !given["ttl"] && maxTTL > 0 {
+			c.ttl = min(c.ttl, maxTTL)
+		}
 	}
+	c.options = append(c.options, redlock.WithTTL(c.ttl))
 	return nil
 }
 

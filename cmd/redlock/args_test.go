@@ -82,6 +82,15 @@ func TestDefaultsFromTheEnvironment(t *testing.T) {
 	f.start("check").fails(64, "REDLOCK_GUARD")
 }
 
+func TestGuardBelowTheDefaultTTL(t *testing.T) {
+	f := newFleet(t)
+	f.env = []string{"REDLOCK_GUARD=2s"}
+	f.start("run -ttl 2s -node-timeout 1s job -- true").exits(0) // it waits the guard out
+	for _, line := range []string{"list", "inspect job", "revoke job", "check"} {
+		f.start(line + " -node-timeout 1s").exits(0)
+	}
+}
+
 func TestFlagsAfterTheName(t *testing.T) {
 	f := newFleet(t)
 	f.hold("-prefix app: job -owner alpha")
