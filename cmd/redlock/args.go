@@ -34,6 +34,8 @@ type config struct {
 	read       bool
 	semaphore  bool
 	permits    int
+
+	takenStatus int // the exit status if the lock is taken; with 0, nothing is printed about that
 }
 
 // errVersion is to -version what flag.ErrHelp is to -h.
@@ -102,6 +104,7 @@ func (c *config) newFlags(o *optionFlags) *flag.FlagSet {
 		duration(&o.wait, "wait")
 		duration(&o.minHold, "min-hold")
 		duration(&c.grace, "grace")
+		flags.IntVar(&c.takenStatus, "conflict-exit-code", exitTaken, "")
 		flags.IntVar(&c.permits, "permits", 0, "")
 		flags.BoolVar(&c.read, "read", false, "")
 	case "check":
@@ -152,6 +155,8 @@ func (c *config) setOptions(o optionFlags, given map[string]bool) error {
 	switch {
 	case c.read && c.semaphore:
 		return errors.New("-read and -permits exclude each other")
+	case c.takenStatus < 0 || c.takenStatus > 255:
+		return errors.New("-conflict-exit-code must be from 0 to 255")
 	case c.grace < 0:
 		return errors.New("-grace must not be negative")
 	case c.grace > 0 && c.grace > c.ttl/ttlPerGrace:

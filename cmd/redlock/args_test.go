@@ -35,6 +35,8 @@ func TestBadUsage(t *testing.T) {
 		"run -ttl 0 job -- echo ran":               "TTL",
 		"run -node-timeout 0 job -- echo ran":      "node timeout",
 		"run -wait -1s job -- echo ran":            "-1s",
+		"run -conflict-exit-code 256 job -- true":  "0 to 255",
+		"run -conflict-exit-code -1 job -- true":   "0 to 255",
 		"run -permits 0 job -- echo ran":           "permits",
 		"run -permits 2 -read job -- echo ran":     "-read and -permits",
 		"run -guard 5s job -- echo ran":            "guard",

@@ -10,7 +10,7 @@ const help = `Usage:
 
 Example, for the same crontab line on every machine:
   REDLOCK_NODES=host1:6379,host2:6379,rediss://:password@host3:6380
-  0 3 * * * redlock run -wait 0 -min-hold 50s nightly-report -- ./report.sh
+  0 3 * * * redlock run -wait 0 -min-hold 50s -conflict-exit-code 0 report -- ./report.sh
 
 Flags (a duration D has a unit, as in 500ms or 2m):
   -nodes LIST       host:port addresses or redis:// and rediss:// URLs, separated
@@ -24,6 +24,9 @@ Flags (a duration D has a unit, as in 500ms or 2m):
 Flags of run:
   -wait D           the longest wait; 0 does not wait (default: for as long
                     as the lock is taken, or 10s without a quorum)
+  -conflict-exit-code N
+                    the exit status if the lock is taken (default: 75);
+                    with 0, nothing is printed about a taken lock
   -min-hold D       keep the lock until D after it was acquired
   -grace D          if the nodes stop answering, send TERM at least D before KILL;
                     this needs a TTL of 4 times D, and without -ttl it raises it
@@ -42,7 +45,7 @@ Exit status:
   64    bad usage or configuration
   69    no quorum, the restart guard is in the way, or no fence could be taken
   70    the lock was lost while the program ran, or the job could not be ended
-  75    the lock is taken
+  75    the lock is taken (see -conflict-exit-code)
   78    check -strict found a problem that can give two holders
   126   the program cannot be run
   127   the program does not exist

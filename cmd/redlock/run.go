@@ -99,7 +99,12 @@ func (j *job) run() (int, error) {
 		return exitSignal + int(sig.(syscall.Signal)), nil
 	case <-done:
 	}
-	if err != nil {
+	switch taken := errors.Is(err, redlock.ErrTaken); {
+	case taken && j.takenStatus == 0:
+		return 0, nil
+	case taken:
+		return j.takenStatus, err
+	case err != nil:
 		return statusOf(err), err
 	}
 	// The clock tells of a pause of this process sooner than the context does.

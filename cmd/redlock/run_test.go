@@ -72,6 +72,21 @@ func TestWait(t *testing.T) {
 	assert.Equal(t, `redlock: waiting for "job": held by "alpha"`+"\n", waiter.stderr())
 }
 
+func TestConflictExitCode(t *testing.T) {
+	f := newFleet(t)
+	f.start("run -conflict-exit-code 0 job -- sh -c", "exit 75").exits(75)
+	f.start("run -wait 0 -min-hold 1h -conflict-exit-code 0 job -- true").exits(0)
+	f.start("run -wait 0 -conflict-exit-code 9 job -- echo ran").fails(9, "taken")
+	for _, wait := range []string{"0", "1500ms"} {
+		p := f.start("run -conflict-exit-code 0 -wait " + wait + " job -- echo ran").exits(0)
+		assert.Empty(t, p.stdout()+p.stderr())
+	}
+
+	f.servers[0].Kill()
+	f.servers[1].Kill()
+	f.start("run -wait 0 -conflict-exit-code 0 other -- echo ran").fails(69, "no quorum")
+}
+
 func TestWaitSaysWhatIsInTheWay(t *testing.T) {
 	f := newFleet(t)
 	f.hold("-read data")

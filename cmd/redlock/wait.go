@@ -13,17 +13,23 @@ import (
 
 // lock takes the lock. It says what is in the way after a second, and if it gives up.
 func (j *job) lock(ctx context.Context) error {
-	err := j.wait(ctx)
-	if errors.Is(err, redlock.ErrTaken) && ctx.Err() == nil {
+	var err error
+	quiet := j.takenStatus == 0
+	switch {
+	case j.try:
+		err = j.mutex.TryLock(ctx)
+	case quiet:
+		err = j.mutex.Lock(ctx)
+	default:
+		err = j.waitAloud(ctx)
+	}
+	if errors.Is(err, redlock.ErrTaken) && ctx.Err() == nil && !quiet {
 		return fmt.Errorf("%q: %w: %s", j.name, redlock.ErrTaken, cmp.Or(j.holder(ctx), j.noHolder()))
 	}
 	return err
 }
 
-func (j *job) wait(ctx context.Context) error {
-	if j.try {
-		return j.mutex.TryLock(ctx)
-	}
+func (j *job) waitAloud(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer time.AfterFunc(time.Second, func() {
