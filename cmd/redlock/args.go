@@ -29,6 +29,7 @@ type config struct {
 	// The rest is for run.
 	args       []string // the program and its arguments
 	ttl, grace time.Duration
+	minHold    time.Duration
 	renewed    chan struct{} // hears of each renewal
 	try        bool          // do not wait
 	read       bool
@@ -75,8 +76,8 @@ func parseArgs(args []string) (*config, error) {
 
 // optionFlags are those that only become the library's options.
 type optionFlags struct {
-	prefix, guard, owner       string
-	nodeTimeout, wait, minHold time.Duration
+	prefix, guard, owner string
+	nodeTimeout, wait    time.Duration
 }
 
 func (c *config) newFlags(o *optionFlags) *flag.FlagSet {
@@ -102,7 +103,7 @@ func (c *config) newFlags(o *optionFlags) *flag.FlagSet {
 		host, _ := os.Hostname() // a label without it is no reason to fail
 		flags.StringVar(&o.owner, "owner", fmt.Sprintf("%s:%d", host, os.Getpid()), "")
 		duration(&o.wait, "wait")
-		duration(&o.minHold, "min-hold")
+		duration(&c.minHold, "min-hold")
 		duration(&c.grace, "grace")
 		flags.IntVar(&c.takenStatus, "conflict-exit-code", exitTaken, "")
 		flags.IntVar(&c.permits, "permits", 0, "")
@@ -165,7 +166,7 @@ func (c *config) setOptions(o optionFlags, given map[string]bool) error {
 	c.options = []redlock.Option{
 		redlock.WithKeyPrefix(o.prefix),
 		redlock.WithOwner(o.owner),
-		redlock.WithMinHold(o.minHold),
+		redlock.WithMinHold(c.minHold),
 		redlock.WithMaxExtensions(math.MaxInt),
 		redlock.WithObserver(c.observe),
 	}

@@ -28,7 +28,7 @@ Flags of run:
                     the exit status if the lock is taken (default: 75);
                     with 0, nothing is printed about a taken lock
   -min-hold D       keep the lock until D after it was acquired
-  -grace D          if the nodes stop answering, send TERM at least D before KILL;
+  -grace D          at an outage or a revoke, send TERM at least D before KILL;
                     this needs a TTL of 4 times D, and without -ttl it raises it
   -owner TEXT       the label that others see (default: HOST:PID)
   -permits N        take one of a semaphore's N permits in place of the lock

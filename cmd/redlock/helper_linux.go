@@ -13,7 +13,6 @@ import (
 const (
 	watcherName = "lock-watcher"
 	starterName = "lock-starter"
-	witnessName = "lock-witness"
 )
 
 // The parent-death signal belongs to threads: it comes when the one that forked ends,
@@ -25,7 +24,7 @@ func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsi
 
 // actAsHelper does not return if this process is a helper.
 func actAsHelper() {
-	role := map[string]func(link){watcherName: watch, starterName: startProgram, witnessName: testify}[os.Args[0]]
+	role := map[string]func(link){watcherName: watch, starterName: startProgram}[os.Args[0]]
 	if role == nil || len(os.Args) != 2 {
 		return
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,11 +15,12 @@ import (
 	"github.com/redlock/redlock/internal/test/rig"
 )
 
-// steps is a script that ignores TERM, with a step in its own process group, one under
-// timeout, which makes another group, and an orphan.
+// steps is a script that ignores TERM, with a step in its own process group, an orphan, a step in
+// another session, and one under timeout, which makes another group.
 const steps = `trap '' TERM HUP
 	sleep 60 & echo pid=$$ pid=$!
 	(sleep 60 & echo pid=$!)
+	echo "$(setsid -f sh -c 'echo pid=$$; exec sleep 60 >&-')"
 	timeout 60 sh -c "trap '' TERM HUP; echo pid=\$\$ ready; exec sleep 60"; true`
 
 func runs(pid int) bool { return exists(pid) && !statOf(pid).zombie }
@@ -41,8 +41,8 @@ func (p *process) assertJobIsGone() {
 func (p *process) helper(name string) int {
 	children := childrenOf(p.cmd.Process.Pid)
 	i := slices.IndexFunc(children, func(pid int) bool {
-		comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-		return string(comm) == name+"\n"
+		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		return strings.Contains(string(line), name)
 	})
 	require.NotEqual(p.t, -1, i)
 	return children[i]
@@ -175,71 +175,6 @@ func TestOuterCommandEndsTheJobOfAnInnerOneThatCannot(t *testing.T) {
 	require.NoError(t, syscall.Kill(inner, syscall.SIGSTOP))
 	f.takeOver("a")
 	holder.assertJobIsGone()
-}
-
-// counter is a script that prints "got" for each TERM, INT or USR1, and ends at USR2.
-const counter = `trap 'echo got' TERM INT USR1; trap 'exit 0' USR2; echo pid=$$ ready; while :; do sleep 0.02; done`
-
-// getsOnce checks that send gives the counter one signal, and then ends the counter.
-func (p *process) getsOnce(send func()) {
-	p.t.Helper()
-	// The command is held up, or a repeat could merge with the first signal.
-	command := commandOf(p.pids()[0])
-	require.NoError(p.t, syscall.Kill(command, syscall.SIGSTOP))
-	rig.Eventually(p.t, "the command stops", func() bool { return stopped(command) })
-	send()
-	p.await("got")
-	require.NoError(p.t, syscall.Kill(command, syscall.SIGCONT))
-	time.Sleep(2 * witnessWindow) // nothing shows that a repeat will not come
-	require.NoError(p.t, syscall.Kill(command, syscall.SIGUSR2))
-	rig.Eventually(p.t, "the command ends", func() bool { return !runs(command) })
-	assert.Equal(p.t, 1, strings.Count(p.stdout(), "got"))
-}
-
-func TestSignalToTheGroupArrivesOnce(t *testing.T) {
-	f := newFleet(t)
-	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1} {
-		p := f.script("job", counter)
-		p.getsOnce(func() { require.NoError(t, syscall.Kill(-p.cmd.Process.Pid, sig)) })
-	}
-}
-
-func TestSignalToTheGroupReachesAStepOutsideIt(t *testing.T) {
-	f := newFleet(t)
-	p := f.script("job", "timeout 60 sh -c 'echo pid=$$ ready; exec sleep 60'; true")
-	require.NoError(t, syscall.Kill(-p.cmd.Process.Pid, syscall.SIGTERM))
-	p.exits(128 + 15).assertJobIsGone()
-}
-
-func TestSignalThroughNestedCommandsArrivesOnce(t *testing.T) {
-	f := newFleet(t)
-	p := f.script("a -- "+binary+" run b", counter)
-	p.getsOnce(func() { p.signal(syscall.SIGUSR1) })
-}
-
-func TestSignalIsPassedOnWithoutTheWitness(t *testing.T) {
-	f := newFleet(t)
-	p := f.script("job", counter)
-	require.NoError(t, syscall.Kill(p.helper(witnessName), syscall.SIGKILL))
-	p.signal(syscall.SIGTERM)
-	p.await("got")
-}
-
-func TestSetsidOptsOut(t *testing.T) {
-	f := newFleet(t)
-	// The daemon never reaps the child that it leaves in the session.
-	const daemon = `sh -c 'sleep 0.1 & exec setsid sh -c "echo pid=\$\$ ready; exec sleep 60"' & read line`
-	for _, end := range []func(*process){
-		(*process).finish,
-		func(p *process) { p.signal(syscall.SIGKILL) },
-	} {
-		p := f.script("-ttl 1h "+t.TempDir(), daemon)
-		defer statOf(p.pids()[0]).signal(syscall.SIGKILL)
-		watcher := p.helper(watcherName)
-		end(p)
-		rig.Eventually(t, "the watcher ends", func() bool { return !runs(watcher) })
-		assert.True(t, runs(p.pids()[0]))
-	}
 }
 
 func TestProgramItselfCannotOptOut(t *testing.T) {

@@ -18,12 +18,6 @@ import (
 // errInterrupted stands for a Ctrl-C that ended the wait or the program. It is not printed.
 var errInterrupted = errors.New("interrupted")
 
-// program is what to execute. Args begins with its name.
-type program struct {
-	Path string
-	Args []string
-}
-
 // run runs the program under the lock. It prints nothing while the program runs,
 // since a write to a full or broken pipe could keep it from acting on a loss.
 func run(locks *redlock.Redlock, c *config) (int, error) {
@@ -44,7 +38,7 @@ func run(locks *redlock.Redlock, c *config) (int, error) {
 	if errors.Is(err, errSurvivors) {
 		return status, err // what is left of the lock is better than nothing
 	}
-	switch released := j.mutex.Unlock(context.Background()); {
+	switch released := j.release(); {
 	case err != nil:
 		return status, err
 	case status == exitSignal+int(syscall.SIGINT) && len(interrupts) > 0 && (released == nil || !j.started):
@@ -57,6 +51,31 @@ func run(locks *redlock.Redlock, c *config) (int, error) {
 		return status, released
 	}
 }
+
+// release unlocks. If the program never started, it leaves no minimum hold, so that
+// another machine can run it.
+func (j *job) release() error {
+	switch {
+	case j.started || j.minHold == 0:
+	case !j.read && !j.semaphore:
+		// A Mutex cannot drop its minimum hold, but it can hand the lock to one that has none.
+		if ticket, err := j.mutex.Handoff(); err == nil {
+			ctx, cancel := context.WithTimeout(context.Background(), handoffPatience)
+			defer cancel()
+			plain := j.locks.NewMutex(j.name, redlock.WithMinHold(0))
+			if err := plain.Adopt(ctx, ticket); err != nil {
+				return err
+			}
+			return plain.Unlock(ctx)
+		}
+	case j.minHold > j.ttl:
+		return nil // a shared lock cannot be handed on, so it is left to expire
+	}
+	return j.mutex.Unlock(context.Background())
+}
+
+// handoffPatience is for nodes that do not answer, for which Adopt would wait a whole TTL.
+const handoffPatience = 5 * time.Second
 
 func newMutex(locks *redlock.Redlock, c *config) *redlock.Mutex {
 	switch {
@@ -86,6 +105,7 @@ type job struct {
 func (j *job) run() (int, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	stopReaping := reapOrphans()
 	var err error
 	done := make(chan struct{})
 	go func() {
@@ -107,6 +127,7 @@ func (j *job) run() (int, error) {
 	case err != nil:
 		return statusOf(err), err
 	}
+	stopReaping()
 	// The clock tells of a pause of this process sooner than the context does.
 	if j.held.Err() != nil || time.Until(j.termTime()) <= 0 {
 		return exitUnavailable, errors.New("the lock was lost before the program could start")
@@ -117,8 +138,9 @@ func (j *job) run() (int, error) {
 	if err != nil {
 		return exitCannotRun, err
 	}
-	j.started = true
-	return j.supervise(child)
+	status, err := j.supervise(child)
+	j.started = !errors.Is(err, errCannotStart)
+	return status, err
 }
 
 // acquire takes the lock, starts to renew it, and takes the fence if this kind has one.

@@ -40,7 +40,7 @@ func TestProgramThatCannotRun(t *testing.T) {
 	dir := t.TempDir()
 	plain, garbage := filepath.Join(dir, "plain"), filepath.Join(dir, "garbage")
 	require.NoError(t, os.WriteFile(plain, nil, 0o600))
-	require.NoError(t, os.WriteFile(garbage, []byte("garbage"), 0o700))
+	require.NoError(t, os.WriteFile(garbage, []byte("\x7fELF\x00\n"), 0o700))
 
 	holder := f.hold("job") // so these do not wait for the lock
 	f.start("run job -- redlock-no-such-program").fails(127, "not found")
@@ -51,6 +51,25 @@ func TestProgramThatCannotRun(t *testing.T) {
 
 	f.start("run job --", garbage).fails(126, "exec format error")
 	f.start("run -wait 0 job -- true").exits(0)
+}
+
+func TestScriptWithNoInterpreterLine(t *testing.T) {
+	f := newFleet(t)
+	script := filepath.Join(t.TempDir(), "$(a) script")
+	f.command("sh", "-c", `echo 'printf "[%s]" "$0" "$@"; exit 3' >"$0"; chmod +x "$0"`, script).start().exits(0)
+	assert.Equal(t, "["+script+"][a b][-c]", f.start("run job --", script, "a b", "-c").exits(3).stdout())
+}
+
+func TestProgramThatCannotStartLeavesNoMinimumHold(t *testing.T) {
+	f := newFleet(t)
+	script := filepath.Join(t.TempDir(), "script")
+	f.command("sh", "-c", `echo '#!/no/such/interpreter' >"$0"; chmod +x "$0"`, script).start().exits(0)
+	f.start("run -ttl 1h -min-hold 1h job --", script).fails(126, "no such file")
+	f.start("run -wait 0 -min-hold 1h job -- sh -c", "exit 126").exits(126)
+	f.start("run -wait 0 job -- echo ran").fails(75, "minimum hold")
+
+	f.start("run "+shortTTL+" -permits 1 -min-hold 1h pool --", script).fails(126, "no such file")
+	f.start("run -permits 1 pool -- true").exits(0)
 }
 
 func TestWait(t *testing.T) {
@@ -246,12 +265,12 @@ func TestLockIsKeptWhileChildWindsDown(t *testing.T) {
 
 func TestLockIsKeptUntilTheWholeJobHasEnded(t *testing.T) {
 	f := newFleet(t)
-	holder := f.script("job", "exec 3<&0; read line <&3 & echo pid=$$ ready; exit 4")
+	holder := f.script("job", "exec 3<&0; read line <&3 & echo pid=$$ ready")
 	shell := holder.pids()[0]
 	rig.Eventually(t, "the shell ends", func() bool { return !exists(shell) })
 	f.start("run -wait 1s job -- echo ran").givesUp(75, "taken")
 	holder.send("\n")
-	holder.exits(4)
+	holder.exits(0)
 	f.start("run -wait 0 job -- true").exits(0)
 }
 
@@ -303,6 +322,17 @@ func TestGrace(t *testing.T) {
 	f.takeOver("job")
 	assert.False(t, exists(holder.pids()[0]))
 	assert.Contains(t, holder.exits(70).stdout(), "wound down")
+}
+
+func TestRevokedJobHasItsGrace(t *testing.T) {
+	f := newFleet(t)
+	holder := f.script("-grace 2s -ttl 8s job",
+		"trap 'sleep 2; echo wound down; sleep 60' TERM; echo pid=$$ ready; while :; do sleep 0.05; done")
+	f.start("revoke job").exits(0)
+	f.takeOver("job")
+	assert.False(t, exists(holder.pids()[0]))
+	assert.Contains(t, holder.exits(70).stdout(), "wound down")
+	assert.Contains(t, holder.stderr(), "revoked")
 }
 
 func TestGraceRaisesTheTTL(t *testing.T) {

@@ -12,6 +12,10 @@ var endingSignals = []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP,
 
 func asksToEnd(sig os.Signal) bool { return slices.Contains(endingSignals, sig) }
 
+// stopsJob reports whether, after sig, the program's end is the whole job's even with status 0.
+// HUP and QUIT do not, since many programs take them as an order to reload or to dump their stacks.
+func stopsJob(sig os.Signal) bool { return sig == syscall.SIGTERM || sig == syscall.SIGINT }
+
 // catch leaves ignored signals alone, as HUP is under nohup, so that the program inherits that.
 func catch(c chan<- os.Signal, signals ...os.Signal) {
 	for _, sig := range signals {

@@ -75,6 +75,9 @@ func (j *job) supervise(child *child) (int, error) {
 				return exitLost, fmt.Errorf("%w: %w: %s", redlock.ErrLost, errSurvivors, child.survivors())
 			}
 		case <-ended:
+			if errors.Is(failure, errCannotStart) {
+				return exitCannotRun, failure
+			}
 			if err := cmp.Or(context.Cause(j.held), terminated, failure); err != nil {
 				return exitLost, err
 			}

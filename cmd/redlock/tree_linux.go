@@ -12,19 +12,16 @@ import (
 	"time"
 )
 
-// tree is the job, as one of its ancestors sees it: every descendant of this process
-// that is in the command's session. The program cannot opt out, since the command waits
-// for its status. So if it makes a session of its own, that one counts too.
+// tree is the descendants of a process that adopts orphans.
 type tree struct {
-	session int
-	program int
-	others  []proc // children that are no part of the job, nor are their descendants
+	root   proc
+	except map[proc]bool // these are left out, and so are their descendants
 }
 
 const setChildSubreaper = 36 // PR_SET_CHILD_SUBREAPER
 
-// newTree must be called before the job starts. From then on this process adopts
-// orphans, so no descendant gets out of sight.
+// newTree returns the descendants that this process has from now on. It makes the
+// process adopt orphans, so that none of them gets out of sight.
 func newTree() (tree, error) {
 	// The /proc of another PID namespace would name the wrong processes.
 	self := os.Getpid()
@@ -37,9 +34,9 @@ func newTree() (tree, error) {
 	if _, _, errno := syscall.RawSyscall(syscall.SYS_PRCTL, setChildSubreaper, 1, 0); errno != 0 {
 		return tree{}, os.NewSyscallError("prctl", errno)
 	}
-	t := tree{session: sessionOf(self)}
+	t := tree{statOf(self).proc, map[proc]bool{}}
 	for _, pid := range childrenOf(self) { // such as the tee in "exec redlock ... > >(tee log)"
-		t.others = append(t.others, statOf(pid).proc)
+		t.except[statOf(pid).proc] = true
 	}
 	return t, nil
 }
@@ -47,54 +44,53 @@ func newTree() (tree, error) {
 // maxWalks ends the search beside a job that never stops forking.
 const maxWalks = 4
 
-// all yields each of the job's processes once. A process that dies during a walk leaves its
+// all yields each of the tree's processes once. A process that dies during a walk leaves its
 // children to an ancestor that has been read already, and the walk misses them. So it walks
 // again until that finds no new process.
 func (t tree) all(yield func(proc) bool) {
-	yielded := map[int]bool{} // has a key for each process that was found, in the job or not
+	if !t.root.exists() {
+		return // the root has ended, and its pid may be another's
+	}
+	found := map[int]bool{}
 	for walks := range maxWalks {
-		known := len(yielded)
-		if !t.walk(os.Getpid(), yielded, yield) || walks > 0 && len(yielded) == known {
+		known := len(found)
+		if !t.walk(t.root.pid, found, yield) || walks > 0 && len(found) == known {
 			return
 		}
 	}
 }
 
-func (t tree) walk(parent int, yielded map[int]bool, yield func(proc) bool) bool {
+func (t tree) walk(parent int, found map[int]bool, yield func(proc) bool) bool {
 	// The newest come first, to catch a process that keeps forking and exiting.
 	for _, pid := range slices.Backward(childrenOf(parent)) {
 		s := statOf(pid)
-		ours := s.parent == os.Getpid()
-		if reused := s.parent != 0 && s.parent != parent && !ours; reused || slices.Contains(t.others, s.proc) {
+		adopted := s.parent == t.root.pid
+		if reused := s.parent != 0 && s.parent != parent && !adopted; reused || t.except[s.proc] {
 			continue
 		}
-		if !yielded[pid] {
-			// A zombie counts until this process has reaped it, since it may have left a child
-			// that this walk misses. Another parent might never reap it.
-			session := sessionOf(pid)
-			yielded[pid] = (session == t.session || session == t.program) && (ours || !s.zombie)
-			if yielded[pid] && !yield(s.proc) {
-				return false
-			}
-		}
-		// A process that has left the session can have children that have not. The
-		// watcher of a nested command is one.
-		if !t.walk(pid, yielded, yield) {
+		// A zombie counts until the root has reaped it, since it may have left a child
+		// that this walk misses. Another parent might never reap it.
+		counts := !found[pid] && (adopted || !s.zombie)
+		found[pid] = true
+		if counts && !yield(s.proc) || !t.walk(pid, found, yield) {
 			return false
 		}
 	}
 	return true
 }
 
-// empty is for a process that has children. If it sees no child at all, it cannot read /proc just now.
-func (t tree) empty() bool {
-	for range t.all {
-		return false
+// hasOnly reports whether all of the tree's processes pass the test. It is for a root that
+// has children, so if it sees none, it cannot read /proc just now.
+func (t tree) hasOnly(test func(proc) bool) bool {
+	for p := range t.all {
+		if !test(p) {
+			return false
+		}
 	}
-	return len(childrenOf(os.Getpid())) > 0
+	return len(childrenOf(t.root.pid)) > 0
 }
 
-// kill kills the job's processes again and again, since they can fork meanwhile. It
+// kill kills the tree's processes again and again, since they can fork meanwhile. It
 // never returns.
 func (t tree) kill() {
 	for began := time.Now(); ; time.Sleep(min(time.Since(began)/100, time.Second)) {
@@ -104,18 +100,22 @@ func (t tree) kill() {
 	}
 }
 
-// wait returns when the job has no process left. Nothing else may reap meanwhile.
+// wait returns when this process's tree is empty. Nothing else may reap meanwhile.
 func (t tree) wait() {
-	for began := time.Now(); ; {
-		switch pid, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); {
-		case errors.Is(err, syscall.ECHILD):
-			return
-		case pid > 0:
-		case t.empty():
-			return
-		default: // nothing announces a call of setsid, so this has to poll
-			time.Sleep(min(time.Millisecond+time.Since(began)/10, 50*time.Millisecond))
+	for reap(func(int, syscall.WaitStatus) {}) && !t.hasOnly(func(proc) bool { return false }) {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// reap reaps the children that have ended, and reports whether any child is left.
+func reap(ended func(pid int, status syscall.WaitStatus)) bool {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if pid <= 0 {
+			return !errors.Is(err, syscall.ECHILD)
 		}
+		ended(pid, status)
 	}
 }
 
@@ -135,10 +135,12 @@ type proc struct {
 	started string
 }
 
+func (p proc) exists() bool { return statOf(p.pid).proc == p }
+
 func (p proc) signal(sig syscall.Signal) {
 	// The handle is a pidfd, so it still means the same process after the comparison.
 	handle, _ := os.FindProcess(p.pid) // it never fails on Unix
-	if statOf(p.pid).proc == p {
+	if p.exists() {
 		_ = handle.Signal(sig)
 	}
 	_ = handle.Release()

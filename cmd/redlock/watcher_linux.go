@@ -1,102 +1,74 @@
 package main
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
+	"os/signal"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
-	"unsafe"
 )
 
-// The command and the watcher exchange these messages, in this order:
-//
-//	watcher: its readiness
-//	command: an instant at which to kill the job, the program, and a new instant at each renewal
-//	watcher: an outcome, when the job has ended
+// watcher is the state of the helper that is the program's parent.
+type watcher struct {
+	job            tree
+	program        helper
+	group, session int // the command's
 
-type readiness struct {
-	Program int    // the pid that it will have
-	Failure string // why it cannot start
+	overdue atomic.Bool // the job is being killed
+	ended   bool        // the program has ended
+	status  int
+	settled time.Time // when to deal with what the program has left behind
+
+	// ending is set when the program fails, the lock is lost, or the command gets TERM or INT.
+	// Then nothing that the program leaves behind may go on.
+	ending  bool
+	hadTerm map[proc]bool
+	heard   map[syscall.Signal]time.Time // the watcher's own signals
 }
 
-type outcome struct {
-	Status  int
-	Overdue bool // the watcher killed the job
-}
+// settleTime passes before the watcher deals with what the job has left behind. The job may
+// have ended because of a signal to its whole group, and the order that says so comes only
+// after witnessWindow.
+const settleTime = witnessWindow + 300*time.Millisecond
 
-// instant is a reading of CLOCK_MONOTONIC, which all processes share. A duration would
-// not do, since its sender could be stopped just before it sends it.
-type instant time.Duration
-
-func now() instant {
-	const monotonic = 1
-	var t syscall.Timespec
-	_, _, _ = syscall.RawSyscall(syscall.SYS_CLOCK_GETTIME, monotonic, uintptr(unsafe.Pointer(&t)), 0)
-	return instant(t.Nano())
-}
-
-// instantOf errs on the early side if this process is paused between the two clocks.
-func instantOf(t time.Time) instant { return now() + instant(time.Until(t)) }
-
-func (i instant) left() time.Duration { return time.Duration(i - now()) }
-
-// watch is the watcher. It is the program's parent, and kills the job when the last
-// instant that it was told has passed, or when the command is gone.
+// watch is the watcher. It kills the job when the last deadline that it was told has passed,
+// or when the command is gone.
 func watch(command link) {
-	catch(make(chan os.Signal, 1), passedSignals...) // the program would inherit ignored ones
-	job, starter, err := prepareJob()
-	if err != nil {
+	signals := make(chan os.Signal, 64)
+	catch(signals, passedSignals...) // the program would inherit ignored ones
+	w := &watcher{hadTerm: map[proc]bool{}, heard: map[syscall.Signal]time.Time{}}
+	if err := w.prepare(); err != nil {
 		_ = command.Encode(readiness{Failure: err.Error()})
 		return
 	}
-	_ = command.Encode(readiness{Program: job.program})
+	_ = command.Encode(readiness{})
 
-	var overdue atomic.Bool
-	kill := func() {
-		overdue.Store(true)
-		job.kill()
-	}
-	go func() {
-		defer kill()
-		var deadline instant
-		var p program
-		if command.Decode(&deadline) != nil || command.Decode(&p) != nil || deadline.left() <= 0 {
-			return
-		}
-		timer := time.AfterFunc(deadline.left(), kill)
-		_ = starter.Encode(p)
-		for command.Decode(&deadline) == nil {
-			timer.Reset(deadline.left())
-		}
-	}()
+	orders := make(chan order, 64)
+	go w.listen(command, orders)
+	w.awaitJob(orders, signals)
 
-	status := reapUntil(starter.Pid)
-	for status.Stopped() {
-		status = reapUntil(starter.Pid)
-	}
-	job.wait()
-	_ = command.Encode(outcome{exitStatus(status), overdue.Load()})
+	o := outcome{Status: w.status, Overdue: w.overdue.Load()}
+	_ = w.program.Decode(&o.StartFailure) // an exec that succeeds closes the link
+	_ = command.Encode(o)
 }
 
-// prepareJob leaves the starter in the command's process group, and takes the watcher
+// prepare leaves the starter in the command's process group, and takes the watcher
 // out of reach of whatever stops or kills that group.
 //
 // A group of its own would not do. With a parent elsewhere in the session, the job's group
 // would never count as orphaned, and Ctrl-Z would stop it where no shell can continue it.
-func prepareJob() (tree, helper, error) {
-	job, err := newTree()
-	if err != nil {
-		return tree{}, helper{}, err
+func (w *watcher) prepare() (err error) {
+	w.group, w.session = syscall.Getpgrp(), sessionOf(os.Getpid())
+	if w.job, err = newTree(); err != nil {
+		return err
 	}
-	starter, err := startHelper(starterName, os.Environ(), dieWithParent())
-	if err != nil {
-		return tree{}, helper{}, err
+	if w.program, err = startHelper(starterName, os.Environ(), dieWithParent()); err != nil {
+		return err
 	}
-	job.program = starter.Pid
 	_, err = syscall.Setsid()
-	return job, starter, os.NewSyscallError("setsid", err)
+	return os.NewSyscallError("setsid", err)
 }
 
 // startProgram is the starter, which becomes the program. The watcher can leave the
@@ -104,8 +76,123 @@ func prepareJob() (tree, helper, error) {
 func startProgram(watcher link) {
 	var p program
 	if watcher.Decode(&p) == nil {
-		err := syscall.Exec(p.Path, p.Args, os.Environ())
-		fmt.Fprintln(os.Stderr, "redlock:", &fs.PathError{Op: "exec", Path: p.Path, Err: err})
+		err := p.start(func(p program) error {
+			return &fs.PathError{Op: "exec", Path: p.Path, Err: syscall.Exec(p.Path, p.Args, os.Environ())}
+		})
+		_ = watcher.Encode(err.Error())
 	}
 	os.Exit(exitCannotRun)
+}
+
+// listen starts the program, keeps the deadline, and hands on the other orders.
+func (w *watcher) listen(command link, orders chan<- order) {
+	defer w.kill()
+	var a assignment
+	if command.Decode(&a) != nil || a.Deadline.left() <= 0 {
+		return
+	}
+	timer := time.AfterFunc(a.Deadline.left(), w.kill)
+	_ = w.program.Encode(a.Program)
+	for o := (order{}); command.Decode(&o) == nil; o = (order{}) {
+		if o.Deadline != 0 {
+			timer.Reset(o.Deadline.left())
+		} else {
+			orders <- o
+		}
+	}
+}
+
+func (w *watcher) kill() {
+	w.overdue.Store(true)
+	w.job.kill()
+}
+
+// awaitJob returns when no descendant is left, or only the daemons of a program that has succeeded.
+func (w *watcher) awaitJob(orders <-chan order, signals <-chan os.Signal) {
+	childEnded := make(chan os.Signal, 1)
+	signal.Notify(childEnded, syscall.SIGCHLD)
+	var poll <-chan time.Time // nothing announces an orphan or a call of setsid
+	for reap(w.noteEnd) {
+		if w.ended {
+			poll = time.After(50 * time.Millisecond)
+			switch {
+			case !w.ending && !w.job.hasOnly(w.isDaemon):
+				w.settled = time.Now().Add(settleTime)
+			case time.Now().Before(w.settled) || len(orders) > 0:
+			case w.ending:
+				w.terminateLeftovers()
+			case !w.overdue.Load():
+				return
+			}
+		}
+		select {
+		case o := <-orders:
+			if o.Terminate {
+				w.ending = true
+				w.send(syscall.SIGTERM, slices.Collect(w.job.all))
+			} else {
+				w.pass(o.Signal, o.GroupHasIt)
+			}
+		case sig := <-signals:
+			w.heard[sig.(syscall.Signal)] = time.Now()
+		case <-childEnded:
+		case <-poll:
+		}
+	}
+}
+
+func (w *watcher) noteEnd(pid int, status syscall.WaitStatus) {
+	if pid == w.program.Pid && !w.ended { // a later process can get the same pid
+		w.ended, w.status, w.settled = true, exitStatus(status), time.Now().Add(settleTime)
+		w.ending = w.ending || w.status != 0
+	}
+}
+
+// isDaemon reports whether p is in neither the command's session nor one that the program made.
+func (w *watcher) isDaemon(p proc) bool {
+	session := sessionOf(p.pid)
+	return session >= 0 && session != w.session && session != w.program.Pid
+}
+
+// pass gives a signal that the command got to the program, or after its end to the rest of
+// the job. It leaves out the processes that have had the signal from its sender.
+func (w *watcher) pass(sig syscall.Signal, groupHasIt bool) {
+	w.ending = w.ending || stopsJob(sig)
+	// A signal that reached both the group and this other session went to all, as from systemd.
+	allHaveIt := groupHasIt && time.Since(w.heard[sig]) < time.Second
+	var targets []proc
+	for p := range w.job.all {
+		group, _ := syscall.Getpgid(p.pid)
+		switch {
+		case allHaveIt, groupHasIt && group == w.group:
+			w.noteSignal(sig, p)
+		case p.pid == w.program.Pid, w.ended && (w.ending || !w.isDaemon(p)):
+			targets = append(targets, p)
+		}
+	}
+	w.send(sig, targets)
+}
+
+// terminateLeftovers sends TERM to the processes that have not had it. It spares the
+// descendants of those that have, since they may be how that process cleans up.
+func (w *watcher) terminateLeftovers() {
+	w.send(syscall.SIGTERM, slices.Collect(tree{w.job.root, w.hadTerm}.all))
+}
+
+// send takes a list that was made beforehand, so that it spares what the signal starts.
+func (w *watcher) send(sig syscall.Signal, processes []proc) {
+	for _, p := range processes {
+		p.signal(sig)
+		w.noteSignal(sig, p)
+	}
+}
+
+// noteSignal follows up a signal that p has got.
+func (w *watcher) noteSignal(sig syscall.Signal, p proc) {
+	if sig == syscall.SIGTERM {
+		w.hadTerm[p] = true
+	}
+	if asksToEnd(sig) { // a stopped process would not act on it
+		p.signal(syscall.SIGCONT)
+	}
 }
