@@ -16,10 +16,10 @@ type watcher struct {
 	program        helper
 	group, session int // the command's
 
-	overdue atomic.Bool // the job is being killed
-	ended   bool        // the program has ended
-	status  int
-	settled time.Time // when to deal with what the program has left behind
+	overdue   atomic.Bool // the job is being killed
+	ended     bool        // the program has ended
+	status    int
+	unsettled time.Time // settleTime counts from here
 
 	// ending is set when the program fails, the lock is lost, or the command gets TERM or INT.
 	// Then nothing that the program leaves behind may go on.
@@ -30,7 +30,8 @@ type watcher struct {
 
 // settleTime passes before the watcher deals with what the job has left behind. The job may
 // have ended because of a signal to its whole group, and the order that says so comes only
-// after witnessWindow.
+// after witnessWindow. And until its exec, a new process has its parent's signal handlers,
+// which would swallow a TERM.
 const settleTime = witnessWindow + 300*time.Millisecond
 
 // watch is the watcher. It kills the job when the last deadline that it was told has passed,
@@ -115,13 +116,9 @@ func (w *watcher) awaitJob(orders <-chan order, signals <-chan os.Signal) {
 	for reap(w.noteEnd) {
 		if w.ended {
 			poll = time.After(50 * time.Millisecond)
-			switch {
-			case !w.ending && !w.job.hasOnly(w.isDaemon):
-				w.settled = time.Now().Add(settleTime)
-			case time.Now().Before(w.settled) || len(orders) > 0:
-			case w.ending:
+			if w.ending {
 				w.terminateLeftovers()
-			case !w.overdue.Load():
+			} else if w.mayLetGo() && len(orders) == 0 {
 				return
 			}
 		}
@@ -143,9 +140,17 @@ func (w *watcher) awaitJob(orders <-chan order, signals <-chan os.Signal) {
 
 func (w *watcher) noteEnd(pid int, status syscall.WaitStatus) {
 	if pid == w.program.Pid && !w.ended { // a later process can get the same pid
-		w.ended, w.status, w.settled = true, exitStatus(status), time.Now().Add(settleTime)
+		w.ended, w.status, w.unsettled = true, exitStatus(status), time.Now()
 		w.ending = w.ending || w.status != 0
 	}
+}
+
+// mayLetGo reports whether only daemons have been left for settleTime.
+func (w *watcher) mayLetGo() bool {
+	if !w.job.hasOnly(w.isDaemon) {
+		w.unsettled = time.Now()
+	}
+	return time.Since(w.unsettled) >= settleTime && !w.overdue.Load()
 }
 
 // isDaemon reports whether p is in neither the command's session nor one that the program made.
@@ -173,10 +178,14 @@ func (w *watcher) pass(sig syscall.Signal, groupHasIt bool) {
 	w.send(sig, targets)
 }
 
-// terminateLeftovers sends TERM to the processes that have not had it. It spares the
-// descendants of those that have, since they may be how that process cleans up.
+// terminateLeftovers sends TERM to the processes that have not had it, settleTime after the first
+// of them appears. It spares the descendants of those that have, since they may be cleaning up.
 func (w *watcher) terminateLeftovers() {
-	w.send(syscall.SIGTERM, slices.Collect(tree{w.job.root, w.hadTerm}.all))
+	leftovers := slices.Collect(tree{w.job.root, w.hadTerm}.all)
+	if len(leftovers) == 0 || time.Since(w.unsettled) >= settleTime {
+		w.send(syscall.SIGTERM, leftovers)
+		w.unsettled = time.Now()
+	}
 }
 
 // send takes a list that was made beforehand, so that it spares what the signal starts.

@@ -27,6 +27,7 @@ const witnessName = "lock-witness"
 
 // witnessScript prints 0 when it is ready, and then the number of each signal that it gets.
 // Its arguments are those numbers. A signal interrupts the read, which otherwise never returns.
+// In bash WINCH does not, so that one is reported late, and arrives twice.
 const witnessScript = `for n; do trap "echo $n; again=1" $n; done; echo 0; while again=; read _ || [ $again ]; do :; done`
 
 // witnessWindow is how far apart the two processes may get what counts as one signal.
