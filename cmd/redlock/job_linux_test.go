@@ -23,7 +23,7 @@ const steps = `trap '' TERM HUP
 	echo "$(setsid -f sh -c 'echo pid=$$; exec sleep 60 >&-')"
 	timeout 60 sh -c "trap '' TERM HUP; echo pid=\$\$ ready; exec sleep 60"; true`
 
-func runs(pid int) bool { return exists(pid) && !statOf(pid).zombie }
+func runs(pid int) bool { return !statOf(pid).zombie && exists(pid) }
 
 func stopped(pid int) bool {
 	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
@@ -132,7 +132,7 @@ func TestJobThatForksWhileItIsKilled(t *testing.T) {
 			holder.signal(syscall.SIGKILL)
 			rig.Eventually(t, "the watcher ends", func() bool { return !runs(watcher) })
 			rig.Eventually(t, "the witness ends", func() bool { return !runs(witness) })
-			assert.Empty(t, holder.session())
+			assert.Empty(t, holder.exits(-1).session())
 		})
 	}
 }
