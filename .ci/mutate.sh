@@ -18,8 +18,8 @@ each_breakage() {
   "$1" 'elapsed time ignored' realtest/TestValidityCountsFromBeforeTheSetLessDrift \
     mutex.go 'm.ttl - now.Sub(start)' 'm.ttl + 0*now.Sub(start)'
   "$1" 'release without comparing the token' realtest/TestOnlyTheTokenCanExtendOrRelease \
-    scripts.go 'if values[i] == ARGV[3 + i] then' 'if true then' \
-    scripts.go " and redis.pcall('get', KEYS[1]) == ARGV[4]" ''
+    scripts.go 'if values[i] == ARGV[4 + i] then' 'if true then' \
+    scripts.go " and redis.pcall('get', KEYS[1]) == ARGV[5]" ''
   "$1" 'Extend after expiry' realtest/TestExtendAfterExpiryFailsThoughTheKeysRemain \
     internal/hold/hold.go ' || time.Until(h.until) <= 0' '' \
     mutex.go 'min(timeout, time.Until(until))' 'timeout'
@@ -145,6 +145,10 @@ each_breakage() {
     handoff.go '(not value or value == ARGV[3])' '(not value)'
   "$1" 'READONLY reworded for readers' compat/TestReadersFollowAnAddressToANewMaster \
     internal/lua/lua.go "string.find(reply.err, 'READONLY', 1, true)" 'false'
+  "$1" 'a minimum hold stays on its nodes' realtest/TestAMinimumHoldAlsoGoesToNodesThatHaveNoKey \
+    scripts.go "and ARGV[4] == '1'" 'and false'
+  "$1" 'no more time after a pause' simtest/TestATickRunsThoughItsConnectionsAreColdOrForgotten \
+    internal/node/round.go 'resumed != 0 &&' 'false &&'
   "$1" 'a paused job is still alive' realtest/TestAPausedJobsContextHasEndedWithItsValidity \
     internal/hold/renewer.go 'c.renewer.hold.State() == Lost' 'false'
 }

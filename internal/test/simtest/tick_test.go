@@ -1,0 +1,47 @@
+package simtest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/test/rig"
+)
+
+func TestATickRunsThoughItsConnectionsAreColdOrForgotten(t *testing.T) {
+	processes := map[string]func(*rig.Fleet) *rig.Process{
+		"cold": func(f *rig.Fleet) *rig.Process { return f.ColdProcess().Delay(250 * ms) }, // a handshake takes over a node timeout
+		"forgotten": func(f *rig.Fleet) *rig.Process {
+			p := f.Process()
+			fillPools(p)
+			time.Sleep(time.Minute)
+			p.Wires.Forget(false)
+			return p
+		},
+	}
+	rig.SimulateEach(t, 3, processes, func(t *testing.T, f *rig.Fleet, process func(*rig.Fleet) *rig.Process) {
+		p := process(f)
+		other := f.Async(f.Ctx, p.NewMutex("other").TryLock) // two jobs may have the same schedule
+		require.NoError(t, p.NewMutex("job", redlock.WithMinHold(time.Minute)).TryDo(f.Ctx, rig.Work(0)))
+		require.NoError(t, (<-other).Err)
+		time.Sleep(ttl)
+	})
+}
+
+func TestOnlyAMissingMajorityGetsMoreTimeAfterAPause(t *testing.T) {
+	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
+		first, second := f.Process(), f.Process()
+		time.Sleep(time.Minute)
+		f.Freeze(0)
+		began := time.Now()
+		_, err := first.Inspect(f.Ctx, "job")
+		require.NoError(t, err)
+		require.Equal(t, nodeTimeout, time.Since(began))
+
+		f.Freeze(1)
+		rig.Timed(f.Ctx, second.NewMutex("job").TryLock).Is(t, nodeTimeout*7/2, redlock.ErrNoQuorum)
+		rig.Timed(f.Ctx, second.NewMutex("job").TryLock).Is(t, nodeTimeout, redlock.ErrNoQuorum)
+	})
+}
