@@ -220,7 +220,7 @@ func ExampleWithRestartGuard() {
 		nodes.Node(i).Restart()
 	}
 	switch err := locks.NewMutex("report").TryLock(context.Background()); {
-	case errors.Is(err, redlock.ErrGuarded): // it matches ErrTaken too, so it comes first
+	case errors.Is(err, redlock.ErrGuarded): // it matches ErrNoQuorum too, so it comes first
 		fmt.Println("the restart guard is in the way")
 	case errors.Is(err, redlock.ErrTaken):
 		fmt.Println("somebody else has it")
