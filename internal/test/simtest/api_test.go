@@ -107,7 +107,9 @@ func TestTheDefaultNodeTimeout(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		f.Freeze(0)
 		for ttl, want := range map[time.Duration]time.Duration{10 * ms: 5 * ms, 200 * ms: 50 * ms, ttl: 500 * ms, time.Hour: time.Second} {
-			rig.Timed(f.Ctx, f.ColdProcess().NewMutex("job", redlock.WithTTL(ttl)).TryLock).Is(t, want, redlock.ErrNoQuorum)
+			m := f.ColdProcess().NewMutex("job", redlock.WithTTL(ttl))
+			rig.Timed(f.Ctx, m.TryLock).Is(t, want*7/2, redlock.ErrNoQuorum) // the first has time to connect
+			rig.Timed(f.Ctx, m.TryLock).Is(t, want, redlock.ErrNoQuorum)
 		}
 	})
 }
@@ -310,6 +312,6 @@ func TestTryDo(t *testing.T) {
 		}), redlock.ErrLost)
 
 		f.Freeze(0, 1)
-		rig.Timed(f.Ctx, skipped).Is(t, nodeTimeout, redlock.ErrNoQuorum)
+		rig.Timed(f.Ctx, skipped).Is(t, afterPause, redlock.ErrNoQuorum)
 	})
 }

@@ -320,11 +320,11 @@ func TestAVoteFailsIfTheRecordOfItsServerCannotBeRead(t *testing.T) {
 		var voted atomic.Bool
 		p.Wires.Intercept(func([]redis.Cmder) error {
 			if voted.Swap(true) {
-				time.Sleep(time.Second)
+				time.Sleep(2 * time.Second)
 			}
 			return nil
 		})
-		rig.Timed(f.Ctx, p.NewMutex("job").TryLock).Is(t, nodeTimeout, redlock.ErrNoQuorum)
+		rig.Timed(f.Ctx, p.NewMutex("job").TryLock).Is(t, afterPause, redlock.ErrNoQuorum)
 		time.Sleep(ttl)
 	})
 }

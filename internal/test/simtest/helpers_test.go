@@ -22,7 +22,8 @@ const ms = time.Millisecond
 const (
 	ttl         = 10 * time.Second
 	nodeTimeout = 500 * ms
-	validity    = ttl - 102*ms // of a lock whose nodes answer at once
+	afterPause  = nodeTimeout * 7 / 2 // what a majority gets if the process has been idle
+	validity    = ttl - 102*ms        // of a lock whose nodes answer at once
 )
 
 func name(i int) string { return fmt.Sprintf("job-%05d", i) }

@@ -48,7 +48,7 @@ func TestHolderReturnsAsSoonAsItCanTell(t *testing.T) {
 		"-----": {}, "---xx": {}, "aabb-": {}, "ab--x": {},
 		"aa-xx": {took: nodeTimeout, err: []error{redlock.ErrNoQuorum}},
 		"aabbx": {took: nodeTimeout, err: []error{redlock.ErrNoQuorum}},
-		"--xxx": {took: nodeTimeout, err: []error{redlock.ErrNoQuorum}},
+		"--xxx": {took: afterPause, err: []error{redlock.ErrNoQuorum}},
 	} {
 		t.Run(nodes, func(t *testing.T) {
 			rig.Simulate(t, len(nodes), func(t *testing.T, f *rig.Fleet) {

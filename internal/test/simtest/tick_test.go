@@ -41,7 +41,7 @@ func TestOnlyAMissingMajorityGetsMoreTimeAfterAPause(t *testing.T) {
 		require.Equal(t, nodeTimeout, time.Since(began))
 
 		f.Freeze(1)
-		rig.Timed(f.Ctx, second.NewMutex("job").TryLock).Is(t, nodeTimeout*7/2, redlock.ErrNoQuorum)
+		rig.Timed(f.Ctx, second.NewMutex("job").TryLock).Is(t, afterPause, redlock.ErrNoQuorum)
 		rig.Timed(f.Ctx, second.NewMutex("job").TryLock).Is(t, nodeTimeout, redlock.ErrNoQuorum)
 	})
 }
