@@ -52,13 +52,13 @@ each_breakage() {
   "$1" 'guard: founders of any age' simtest/TestNodesAreFoundersOnlyIfTheyStartWithinAMinute \
     internal/guard/founders.go 's.at.Sub(starts[0].at) > firstStart' 'false'
   "$1" 'guard: a silent node ignored' simtest/TestASetIsNotNewWhileANodeIsSilent \
-    internal/guard/founders.go 'silent == 0' 'true'
+    internal/guard/founders.go 'answered+refused == all' 'true'
   "$1" 'guard: a witnessed restart ignored' simtest/TestARestartCountsThoughTheFoundersWereUndecided \
     internal/guard/record.go 'g.sawChange = true' ''
   "$1" "guard: another server's record ignored" simtest/TestAfterAFailoverThatLosesAKeyRivalsLockOnlyAfterItsValidity \
     internal/guard/record.go 'stored.id != "" && stored.id != s.id' 'false'
   "$1" 'guard: the server before forgotten' simtest/TestARunningRivalNoticesAnAddressThatMovesToAnEmptyServer \
-    internal/guard/record.go 'tookOver || !s.trusted &&' 'tookOver || false &&'
+    internal/guard/record.go 'if ago < float64(surelyInCharge)' 'if false && ago < float64(surelyInCharge)'
   "$1" 'guard: a short lock cuts the record' simtest/TestTheRecordOfAServerOutlastsTheLongestLock \
     internal/guard/record.go 'max(s.life, stored.life)' 's.life' \
     internal/guard/record.go 'not life or tonumber(ARGV[3]) > tonumber(life)' 'true'
@@ -66,10 +66,12 @@ each_breakage() {
     internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' 'false'
   "$1" 'guard: any earlier yes will do' simtest/TestARestartedNodeThatHadMissedATTLOfRenewalsHasNoVote \
     internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' '!r.op.KeptUntil[i].IsZero()'
+  "$1" "guard: a rival's token ignored" simtest/TestAHolderLearnsOfARivalThatTheGuardHasNotStopped \
+    internal/quorum/values.go 'a.Text == first[i].Text' 'a.Text == first[i].Text+"x"'
   "$1" 'guard: the third renewal too late' simtest/TestJobsSurviveARollingRestart \
     internal/hold/renewer.go 'p.Span/25*8' 'p.Span/3'
   "$1" 'guard: INFO asked for though denied' simtest/TestANodeThatCannotGiveInfoVotesAndIsAskedOnceAMinute \
-    internal/guard/guard.go 'time.Since(g.noInfoAt[i]) >= refreshAfter' 'true'
+    internal/guard/guard.go 'return time.Since(g.noInfoAt[i]) >= refreshAfter' 'return true'
   "$1" 'guard: a yes without its INFO' simtest/TestAYesWhoseInfoWasLostIsNoVote \
     internal/node/pipeline.go 'if !lost {' 'if !lost || true {'
   "$1" 'guard: a late yes without its INFO' simtest/TestAYesFromAResentPipelineNeedsItsInfo \

@@ -12,6 +12,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -49,42 +50,49 @@ type Guard struct {
 // server is what this Redlock knows of one server, from its start until it stops or is replaced.
 type server struct {
 	record
-	node             int
-	key              string    // of its record; empty until that has been read
-	firstAt, lastAt  time.Time // when it first answered since it is in charge, and when it last did
-	readAt           time.Time // when its record was read; zero if it must be before the server votes
-	readErr          error     // why that has failed
-	written          bool      // the stored record is up to date
-	reading          job
-	toldOfFounders   bool // it has the record of the founders
-	triedFounders    bool // so votes no longer wait for that
-	takenForAFounder bool // that record lists it
-	telling          job
+	node    int
+	key     string    // of its record; empty until that has been read
+	firstAt time.Time // when it first answered since it is in charge
+	lastAt  time.Time // when it last voted on a lock
+
+	refreshing job
+	readAt     time.Time // when its record was read; zero if the server cannot vote until it is
+	readErr    error     // why that has failed
+	unwritten  bool      // the stored record needs renewing
+
+	telling     job
+	told        bool // its node has the record of the founders
+	triedToTell bool // so votes no longer wait for that
 }
 
 // job is work on a goroutine of its own. It is nil while there is none, and closed when it ends.
 type job chan struct{}
 
-// start runs work, unless the job is under way. The guard's mutex is held.
+// start runs work, unless the job is under way. Both run under the guard's mutex.
 func (g *Guard) start(j *job, work func()) {
 	if *j == nil {
 		*j = make(job)
 		go func() {
-			work()
 			g.mu.Lock()
 			defer g.mu.Unlock()
+			work()
 			close(*j)
 			*j = nil
 		}()
 	}
 }
 
+// unlocked runs work, which does I/O, without the guard's mutex.
+func (g *Guard) unlocked(work func()) {
+	g.mu.Unlock()
+	defer g.mu.Lock()
+	work()
+}
+
 // await releases the guard's mutex until j has ended.
 func (g *Guard) await(j job) {
 	if j != nil {
-		g.mu.Unlock()
-		defer g.mu.Lock()
-		<-j
+		g.unlocked(func() { <-j })
 	}
 }
 
@@ -101,11 +109,7 @@ func New(ctx context.Context, group *node.Group, prefix string, strict bool) *Gu
 func (g *Guard) Asks(i int) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.asks(i)
-}
-
-func (g *Guard) asks(i int) bool {
-	return g.noInfoAt[i].IsZero() || time.Since(g.noInfoAt[i]) >= refreshAfter
+	return time.Since(g.noInfoAt[i]) >= refreshAfter
 }
 
 // Judge implements [node.Guard]. A node that cannot give INFO votes, unless the guard is strict.
@@ -116,40 +120,48 @@ func (g *Guard) Judge(i int, info node.Info, op *node.Op) (final func() error, d
 	case info.Err != nil && g.strict:
 		return nil, fmt.Errorf("%w: %w", node.ErrNoUptime, info.Err)
 	case info.Err != nil:
-		if g.asks(i) {
+		if time.Since(g.noInfoAt[i]) >= refreshAfter {
 			g.noInfoAt[i] = time.Now()
 		}
 		return nil, nil
 	}
 
 	s := g.meet(i, info)
-	doubt = g.doubt(s, info, op.MinUptime)
-	if s.key == "" { // a release does not wait for the record, and this is not the server that granted its lock
+	if info.At.Sub(s.lastAt) >= refreshAfter { // the node may have failed over and back meanwhile
+		s.readAt = time.Time{}
+	}
+	if doubt = g.doubt(s, info, op.MinUptime); s.key == "" {
+		// Only a release takes this for the answer. It does not wait, and its lock came from another server.
 		doubt = &node.GuardedError{TookOver: true}
 	}
 	age := info.At.Sub(s.readAt)
-	unsure := s.readAt.IsZero() || doubt != nil && age >= recheckAfter
-	outdated := age >= refreshAfter || s.life < lifeFor(op.MinUptime) || !s.written && age >= recheckAfter
-	if unsure || outdated && !op.ReadOnly {
-		g.start(&s.reading, func() { g.refresh(s, info, op) })
+	mustRead := s.readAt.IsZero() || doubt != nil && age >= recheckAfter
+	mustRenew := false
+	if life := lifeFor(op.MinUptime); !op.ReadOnly {
+		mustRenew = mustRead || life > s.life || age >= refreshAfter || s.unwritten && age >= recheckAfter
+		s.lastAt, s.life, s.unwritten = info.At, max(s.life, life), s.unwritten || mustRenew
 	}
-	if !g.strict && !s.toldOfFounders && (doubt != nil || unsure || outdated) {
+	if mustRead || mustRenew {
+		g.start(&s.refreshing, func() { g.refresh(s, info, op) })
+	}
+	if !g.strict && !s.told && (doubt != nil || s.refreshing != nil) {
 		g.start(&s.telling, func() { g.tellOfFounders(s, op) })
 	}
-	if !unsure && (doubt == nil || s.telling == nil || s.triedFounders) {
-		return nil, doubt
+	mayBeFounder := doubt != nil && s.telling != nil && !s.triedToTell
+	if mustRead || mayBeFounder {
+		return func() error { return g.decide(s, info, op.MinUptime) }, doubt
 	}
-	return func() error { return g.decide(s, info, op.MinUptime) }, doubt
+	return nil, doubt
 }
 
 // decide is doubt, once the questions that can change it have been answered.
 func (g *Guard) decide(s *server, info node.Info, minUptime int64) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.await(s.reading); s.readAt.IsZero() {
-		return s.readErr
+	if g.await(s.refreshing); s.readAt.IsZero() {
+		return cmp.Or(s.readErr, errReplaced)
 	}
-	if g.doubt(s, info, minUptime) != nil && !s.triedFounders {
+	if g.doubt(s, info, minUptime) != nil && !s.triedToTell {
 		g.await(s.telling)
 	}
 	return g.doubt(s, info, minUptime)
@@ -166,10 +178,7 @@ func (g *Guard) doubt(s *server, info node.Info, minUptime int64) error {
 	if s.firstAt.Before(since) {
 		since = s.firstAt
 	}
-	return &node.GuardedError{
-		Left: time.Duration(minUptime-inCharge) * time.Second, Since: since,
-		TookOver: s.since > 0, Ignored: s.takenForAFounder && s.since == 0,
-	}
+	return &node.GuardedError{Left: time.Duration(minUptime-inCharge) * time.Second, Since: since, TookOver: s.since > 0}
 }
 
 // meet returns the server that has just answered on node i.
@@ -179,10 +188,5 @@ func (g *Guard) meet(i int, info node.Info) *server {
 		s = &server{record: record{id: strings.Clone(info.ID)}, node: i, firstAt: info.At}
 		g.servers[i][s.id] = s
 	}
-	// After a pause the same server may answer, and yet the node have failed over and back.
-	if info.At.Sub(s.lastAt) >= refreshAfter {
-		s.readAt = time.Time{}
-	}
-	s.lastAt = info.At
 	return s
 }

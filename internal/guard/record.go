@@ -35,12 +35,14 @@ func (g *Guard) learn(s *server, key string, stored record, info node.Info) {
 	if stored.id == s.id {
 		s.since, s.trusted = max(s.since, stored.since), stored.trusted
 	}
-	// A server that inherits no record has taken over too, if this Redlock has lately heard from
-	// another one in its place, at a time when it seems to have been in charge.
+	// A server that inherits no record has taken over too, if this Redlock has locked on another one
+	// in its place, at a time when it seems to have been in charge, and so lately that a hold may be left.
 	for _, previous := range g.servers[s.node] {
 		if previous != s && previous.key == key {
-			silence := info.At.Sub(previous.lastAt).Seconds()
-			tookOver = tookOver || !s.trusted && silence < float64(min(info.Uptime-s.since-1, previous.life))
+			ago, surelyInCharge := info.At.Sub(previous.lastAt).Seconds(), info.Uptime-s.since-1
+			if ago < float64(surelyInCharge) && ago < float64(previous.life) && (g.strict || !s.trusted) {
+				tookOver = true
+			}
 			g.sawChange = true
 			delete(g.servers[s.node], previous.id)
 		}
@@ -48,37 +50,33 @@ func (g *Guard) learn(s *server, key string, stored record, info node.Info) {
 	if tookOver {
 		s.since, s.trusted = max(info.Uptime, 1), false
 	}
-	if s.since != before {
-		s.firstAt = s.lastAt
+	if s.since != before && s.key != "" { // it has been in charge before, and is again
+		s.firstAt = info.At
 	}
 	s.key, s.life = key, max(s.life, stored.life)
 }
 
 var errReplaced = errors.New("another server has taken over since it answered")
 
-// refresh reads the record of s, which has answered op with this info, and renews it for op's lock.
+// refresh reads the record of s, which has answered op with this info, and renews it if that is due.
 func (g *Guard) refresh(s *server, info node.Info, op *node.Op) {
+	var key string
+	var stored record
+	var err error
 	timeout := max(op.Timeout, time.Until(op.Deadline))
-	key, stored, info, err := g.find(s.node, info, op.Key, timeout)
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.unlocked(func() { key, stored, info, err = g.find(s.node, info, op.Key, timeout) })
 	if s.readErr = err; err != nil {
 		return
 	}
 	g.learn(s, key, stored, info)
-	s.written = false
-	if op.ReadOnly || stored.id == s.id && stored.since == s.since {
-		s.readAt = info.At // so votes need not wait for the write
-	}
-	if !op.ReadOnly {
-		s.life = max(s.life, lifeFor(op.MinUptime))
+	// A Lock may ask for a longer life during a write.
+	for s.unwritten && err == nil {
 		renewed := s.record
 		renewed.trusted = false // the script keeps that
-		g.mu.Unlock()
-		err = g.write(g.ctx, s.node, key, renewed, timeout)
-		g.mu.Lock()
-		s.readAt, s.written = info.At, err == nil || node.Denied(err)
+		g.unlocked(func() { err = g.write(g.ctx, s.node, key, renewed, timeout) })
+		s.unwritten = s.life > renewed.life || err != nil && !node.Denied(err)
 	}
+	s.readAt = info.At
 }
 
 // find reads the record of the server that has answered for lock, and returns newer info of it.
@@ -105,7 +103,7 @@ func (g *Guard) find(i int, voter node.Info, lock string, timeout time.Duration)
 func (g *Guard) read(ctx context.Context, i int, key string, timeout time.Duration) (stored record, info node.Info, err error) {
 	// A script goes to a cluster's master, where a GET may go to a replica.
 	reply := g.group.AskOne(ctx, i, key, readScript.Call(1, key), timeout)
-	if reply.Server == nil || node.Denied(reply.Err) {
+	if reply.Err != nil {
 		return stored, info, reply.Err
 	}
 	text, _ := reply.Value.(string)
@@ -160,17 +158,12 @@ func (g *Guard) trust(ctx context.Context, i int, key string, timeout time.Durat
 		return err
 	}
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	s := g.meet(i, info)
 	g.learn(s, key, stored, info)
 	trusted := s.record
-	g.mu.Unlock()
-
 	trusted.trusted = true
-	if err := g.write(ctx, i, key, trusted, timeout); err != nil {
-		return err
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	s.readAt = time.Time{} // so the next vote reads it
-	return nil
+	g.unlocked(func() { err = g.write(ctx, i, key, trusted, timeout) })
+	s.trusted = s.trusted || err == nil
+	return err
 }

@@ -3,7 +3,7 @@ package node
 import (
 	"context"
 	"errors"
-	"net"
+	"io"
 	"strconv"
 	"strings"
 	"syscall"
@@ -68,8 +68,6 @@ type GuardedError struct {
 	Left     time.Duration // until it votes
 	Since    time.Time     // it has been in charge from then at the latest
 	TookOver bool          // it has replaced another server, or loaded its data
-	// Ignored means that other processes count its vote, since they have taken its restart for a first start.
-	Ignored bool
 }
 
 func (e *GuardedError) Error() string {
@@ -104,9 +102,8 @@ func (s Server) MasterFor(key string) *redis.Client {
 	return nil
 }
 
-// Refuses reports whether err shows that nothing serves an address, as opposed to a server that is silent or busy.
+// Refuses reports whether err means that a connection was refused or closed at once, as opposed
+// to a server that is silent, busy or out of reach.
 func Refuses(err error) bool {
-	netErr, ok := errors.AsType[net.Error](err)
-	timedOut := ok && netErr.Timeout() || errors.Is(err, ErrTimeout) || errors.Is(err, context.Canceled)
-	return !timedOut && !isReply(err) && !errors.Is(err, syscall.EHOSTUNREACH) && !errors.Is(err, syscall.ENETUNREACH)
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, io.EOF)
 }

@@ -63,3 +63,19 @@ func (t Tally) withYes(n int) Tally {
 	t[Yes], t[No] = n, t[No]+t[Yes]-n
 	return t
 }
+
+// ConfirmAgain is Confirm for the second of two rounds. A node that abstains counts as a no if it
+// has had the same value in the way both times.
+func ConfirmAgain(first []Answer) Rule {
+	return func(t Tally, answers []Answer) Verdict {
+		for i, a := range answers {
+			if a.InTheWay() && a.Text == first[i].Text {
+				t[Abstain], t[No] = t[Abstain]-1, t[No]+1
+			}
+		}
+		return Confirm(t, nil)
+	}
+}
+
+// InTheWay reports whether a node has abstained from a renewal, and has another value than the token.
+func (a Answer) InTheWay() bool { return a.Vote == Abstain && a.Text != "" }

@@ -2,6 +2,7 @@ package simtest
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -269,13 +270,63 @@ func TestARestartedNodeThatHadMissedATTLOfRenewalsHasNoVote(t *testing.T) {
 	})
 }
 
-func TestAHolderLearnsAtOnceThatANewProcessHasIgnoredTheRestartOfItsOnlyNode(t *testing.T) {
-	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
-		m := f.Process().Lock("job")
+func TestAHolderLearnsOfARivalThatTheGuardHasNotStopped(t *testing.T) {
+	forEachKind(t, func(t *testing.T, f *rig.Fleet, holder, rival func(*rig.Process) redlock.Locker) {
+		m := holder(f.Process())
+		require.NoError(t, m.Lock(f.Ctx))
 		f.Restart()
-		f.ColdProcess().Lock("job")
-		rig.Timed(f.Ctx, m.Extend).Is(t, 0, redlock.ErrLost)
+		require.NoError(t, rival(f.ColdProcess()).Lock(f.Ctx), "a new process takes that for a first start")
+		rig.Timed(f.Ctx, m.Extend).Is(t, nodeTimeout/2, redlock.ErrLost)
 	})
+}
+
+func TestAHolderKeepsItsLockThoughARivalsRefusedTokenIsInTheWay(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		p, rival := f.Process(), f.Process().Delay(40*ms)
+		f.Nodes.Node(0).PauseReplication()
+		m := p.Lock("job")
+		f.Nodes.Node(0).Failover()
+		refused := f.Async(f.Ctx, rival.NewMutex("job").TryLock)
+		f.Await("the rival's token is there", func(c *redis.Client) bool { return c.Exists(f.Ctx, "job").Val() == 1 })
+		rig.Only(t, m.Extend(f.Ctx), redlock.ErrNoQuorum)
+		rig.Only(t, (<-refused).Err, guarded...)
+		require.NoError(t, m.Extend(f.Ctx))
+	})
+}
+
+func TestAnErrorIsNoEvidenceThatARecordIsMissing(t *testing.T) {
+	faults := map[string]func(*rig.Fleet){
+		format.ServerKey("", 0): func(f *rig.Fleet) { f.Nodes.Node(0).Failover() },
+		format.FoundersKey(""):  func(f *rig.Fleet) { f.Restart(); f.Set(format.FoundersKey(""), "another") },
+	}
+	for key, fault := range faults {
+		rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+			f.Process()
+			fault(f)
+			p := f.ColdProcess()
+			p.Wires.AfterReplies(func(cmds []redis.Cmder) {
+				if reply, ok := cmds[0].(interface{ SetVal(any) }); ok && slices.Contains(cmds[0].Args(), any(key)) {
+					reply.SetVal(nil)
+					cmds[0].SetErr(rig.ReplyError("ERR upstream failure"))
+				}
+			})
+			require.ErrorIs(t, p.NewMutex("job").TryLock(f.Ctx), redlock.ErrNoQuorum, key)
+		})
+	}
+}
+
+func TestALongLockGetsALongRecordWhileAShortOneIsBeingWritten(t *testing.T) {
+	for gap := range 8 {
+		rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+			p := f.Process().Delay(10 * ms)
+			time.Sleep(time.Hour / 2)
+			f.Async(f.Ctx, p.NewMutex("short").TryLock)
+			time.Sleep(time.Duration(gap) * 5 * ms)
+			p.Lock("long", redlock.WithTTL(time.Hour))
+			time.Sleep(time.Second)
+			f.RequireTTL(format.ServerKey("", 0), time.Hour, 2*time.Hour)
+		})
+	}
 }
 
 func TestASetIsNotNewWhileANodeIsSilent(t *testing.T) {
@@ -344,7 +395,11 @@ func TestARestartCountsThoughTheFoundersWereUndecided(t *testing.T) {
 func TestAFailoverAndBackIsNoticedAfterAPause(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
 		p := f.Process()
-		time.Sleep(time.Minute)
+		for range 2 { // a Check is no lock
+			time.Sleep(time.Minute / 2)
+			_, err := p.Check(f.Ctx)
+			require.NoError(t, err)
+		}
 		f.Set(format.ServerKey("", 0), "another 0 132 0")
 		rig.Only(t, p.NewMutex("job").TryLock(f.Ctx), guarded...)
 	})
