@@ -128,6 +128,9 @@ func WithMinHold(d time.Duration) MutexOption {
 // WithOwner adds a label of up to 256 bytes, such as a host name, to the random
 // token. [Redlock.Inspect] shows it. It grants nothing: two Mutexes with the same
 // label exclude each other like any others.
+//
+// With [Open] the default is HOST:PID, and an empty label stores none. With [New] there
+// is none by default, since a label costs about 15% of the highest rate of locking.
 func WithOwner(label string) MutexOption {
 	return mutexOption(func(s *settings) { s.owner = label })
 }

@@ -1,6 +1,8 @@
 package realtest
 
 import (
+	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -33,6 +35,31 @@ func TestOpenOwnsItsClients(t *testing.T) {
 	f.Await("only the test is connected", connections(1))
 	rig.Only(t, kept.Unlock(f.Ctx), redlock.ErrNoQuorum)
 	f.RequireValue("kept", token)
+}
+
+func TestOnlyOpenHasADefaultOwner(t *testing.T) {
+	f := rig.Real(t, 1)
+	open := func(opts ...redlock.Option) *redlock.Redlock {
+		r, err := redlock.Open(f.Addrs()[0], rig.Unhurried(opts...)...)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = r.Close() })
+		return r
+	}
+	host, err := os.Hostname()
+	require.NoError(t, err)
+	for i, c := range []struct {
+		r      *redlock.Redlock
+		suffix string
+	}{
+		{open(), fmt.Sprintf(":%s:%d", host, os.Getpid())},
+		{open(alpha), ":alpha"},
+		{open(redlock.WithOwner("")), ""},
+		{f.Redlock(), ""},
+	} {
+		name := fmt.Sprint("job", i)
+		f.LockEverywhere(c.r, name)
+		assert.Equal(t, c.suffix, f.Values(name)[0][32:])
+	}
 }
 
 func TestOpenRefusesBadInput(t *testing.T) {
