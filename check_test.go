@@ -179,6 +179,25 @@ func TestCheckSurvivesBrokenHooks(t *testing.T) {
 	}
 }
 
+func TestCheckTakesNoServersWithARunIDOfZeroForDuplicates(t *testing.T) {
+	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
+		p := f.ColdProcess()
+		p.Wires.AfterReplies(func(cmds []redis.Cmder) {
+			for _, c := range cmds {
+				if c.Name() == "info" {
+					c.(interface{ SetVal(any) }).SetVal("run_id:0\r\nrole:master\r\n")
+				}
+			}
+		})
+		report, err := p.Check(f.Ctx)
+		require.NoError(t, err)
+		for _, n := range report.Nodes {
+			assert.NotContains(t, problemKinds(n.Problems), redlock.ProblemDuplicate)
+			assert.Contains(t, problemKinds(n.Problems), redlock.ProblemUnknown)
+		}
+	})
+}
+
 func TestCheckEndsWithClose(t *testing.T) {
 	r, used := frozenChecker(t)
 	go func() { <-used; _ = r.Close() }()

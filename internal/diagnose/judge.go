@@ -27,6 +27,10 @@ func (r *Result) judge(s node.Server, f facts, c Config) {
 		return // the advice below is for a server that stores keys
 	}
 	r.judgeFailover(s, f)
+	if f.shard {
+		r.reject("unwritable", quorum.Failed, node.ErrShard, "until then, locks on the other names fail")
+		return
+	}
 	r.judgeCommands(f, c.Prefix)
 	r.judgeSettings(f.settings, c.MinUptime > 0, r.judgeGuard(f, c))
 	r.judgeSpeed(f, c.NodeTimeout)
@@ -54,7 +58,7 @@ func (r *Result) judgeFailover(s node.Server, f facts) {
 	case s.Cluster, s.Failover:
 		r.warn("failover", "its client can switch to another server, and a failover can lose its locks; prefer independent masters")
 	case f.settings["cluster_enabled"] == "1":
-		r.warn("failover", "it is a shard of a cluster, and serves only its own slots; use an independent master, or a cluster client")
+		r.warn("failover", "it is a shard of a cluster, and serves only its own slots; use an independent master, or redis+cluster:// or a cluster client")
 	case f.settings["slave0"] != "":
 		r.warn("failover", "it has a replica, and promoting that can lose its locks; prefer a master without one")
 	}

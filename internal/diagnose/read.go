@@ -18,6 +18,7 @@ type facts struct {
 	connect   time.Duration     // of a command on a new connection; 0 if unknown
 	errs      map[string]error  // by the command's name, in lower case
 	settings  map[string]string // the fields of INFO and CONFIG GET
+	shard     bool              // other shards of its cluster have some of the names
 	run       node.Info
 	guarded   *node.GuardedError // nil unless the restart guard gives it no vote
 }
@@ -65,6 +66,11 @@ func (r reader) read(ctx context.Context) (facts, error) {
 	if f.run = node.ParseInfo(replies["info"].Result()); f.run.Err == nil && r.MinUptime > 0 {
 		f.guarded, _ = node.Within(ctx, func() (*node.GuardedError, error) { return r.askGuard(f.run), nil })
 	}
+
+	if f.run.ID == "" && f.settings["run_id"] == "0" { // some hosted services say that for every server
+		delete(f.settings, "run_id")
+	}
+	f.shard = f.settings["cluster_enabled"] != "0" && errors.Is(r.CheckWhole(ctx, r.Prefix, r.limit), node.ErrShard)
 
 	// A subscription opens a new connection, however many the pool has. A slow one
 	// gets a second chance, in case it was a hiccup.

@@ -73,6 +73,29 @@ func (s Server) Masters(ctx context.Context) ([]redis.UniversalClient, error) {
 	})
 }
 
+// CheckWhole returns [ErrShard] if the client reaches one shard of a cluster, and other shards have
+// keys with this prefix. It reads 64 keys that do not exist, since an ACL rarely allows CLUSTER. So
+// it passes a cluster of one shard, and can pass a shard that has all but a few percent of the slots.
+func (s Server) CheckWhole(ctx context.Context, prefix string, timeout time.Duration) error {
+	if s.Cluster {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrTimeout)
+	defer cancel()
+	reads := map[string][]any{}
+	for i := range 64 {
+		key := fmt.Sprint(prefix, ":redlock:none:", i)
+		reads[key] = []any{"get", key}
+	}
+	replies, err := Query(ctx, s.Client, reads)
+	for _, reply := range replies {
+		if moved(reply.Err()) {
+			return ErrShard
+		}
+	}
+	return err
+}
+
 // Within waits for a call of go-redis until ctx ends, and then returns its cause. It needs
 // a goroutine because go-redis ignores the context while it reads.
 func Within[T any](ctx context.Context, call func() (T, error)) (T, error) {
