@@ -125,6 +125,56 @@ func TestListNeedsOnlyAMajority(t *testing.T) {
 	})
 }
 
+func TestListShowsALockWhoseMajorityNeedsANodeThatIsDown(t *testing.T) {
+	rig.Both(t, 3, func(t *testing.T, f *rig.Fleet) {
+		holder := f.Process().Reach(0, 1)
+		holder.Lock("job", alpha)
+		held(f, holder.NewPermit("pool", 1))
+		r := f.ColdProcess().Reach(1, 2)
+		rig.Only(t, r.NewMutex("job").TryLock(f.Ctx), redlock.ErrTaken)
+		f.AwaitValue("job", "", 2)
+
+		list, err := r.List(f.Ctx, "")
+		require.NoError(t, err)
+		require.Len(t, list, 2)
+		assert.Equal(t, []any{"job", false, "alpha"}, []any{list[0].Name, list[0].Held, list[0].Nodes[1].Owner})
+		assert.Equal(t, redlock.KeyUnknown, list[0].Nodes[0].State)
+		assert.Equal(t, 1, list[1].Permits)
+	})
+}
+
+// Some hosted services refuse a script that has no keys, or that touches one that it has not declared.
+func TestListSendsNoScriptWithoutKeys(t *testing.T) {
+	rig.Both(t, 1, func(t *testing.T, f *rig.Fleet) {
+		p := f.Process()
+		p.Lock("job")
+		p.Wires.Intercept(func(cmds []redis.Cmder) error {
+			for _, c := range cmds {
+				if strings.HasPrefix(c.Name(), "eval") && fmt.Sprint(c.Args()[2]) == "0" {
+					c.SetErr(rig.ReplyError("ERR Lua scripts without any input keys are not supported"))
+					return c.Err()
+				}
+			}
+			return nil
+		})
+		assert.Equal(t, []string{"job"}, listedNames(f, p.Redlock, ""))
+	})
+}
+
+func TestListTakesNoRoundTripForEachSemaphore(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		const count, roundTrip = 500, 20 * time.Millisecond
+		for i := range count {
+			f.Run("set " + format.SlotKey(fmt.Sprint("pool", i), 0) + " " + format.NewToken("") + " ex 9000")
+		}
+		p := f.Process().Delay(roundTrip)
+		start := time.Now()
+		assert.Len(t, listedNames(f, p.Redlock, ""), count)
+		t.Log(time.Since(start))
+		assert.Less(t, time.Since(start), 30*roundTrip)
+	})
+}
+
 func TestListBesideAMillionKeys(t *testing.T) {
 	const keys = 1_000_000
 	f := rig.RealAlone(t, 1)
@@ -151,7 +201,7 @@ return 1`, nil, from, keys/100).Err())
 	var mu sync.Mutex
 	steps, grown, before := 0, 0, heap()
 	p.Wires.Intercept(func(cmds []redis.Cmder) error {
-		if !strings.Contains(fmt.Sprint(cmds[0].Args()[1]), "'scan'") {
+		if cmds[0].Name() != "scan" {
 			return nil
 		}
 		mu.Lock()
