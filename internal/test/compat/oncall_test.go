@@ -30,7 +30,7 @@ func TestTheACLForListAndRevoke(t *testing.T) {
 		require.ErrorIs(t, err, redlock.ErrNoQuorum)
 		assert.Regexp(t, `(?i)\b`+command+`\b`, err.Error())
 	}
-	for command := range strings.FieldsSeq("scan getrange pttl get eval") {
+	for command := range strings.FieldsSeq("scan getrange pttl get evalsha") {
 		_, err := user("-"+command).List(ctx, "")
 		names(err, command)
 	}
@@ -52,6 +52,8 @@ func TestTheACLForListAndRevoke(t *testing.T) {
 	require.NoError(t, smallest.Revoke(ctx, "job"))
 	require.NoError(t, smallest.Revoke(ctx, "daily"))
 	awaitFree(t, "daily", admins)
+	require.NoError(t, smallest.ForceUnlock(ctx, "job"))
+	awaitFree(t, "job", admins)
 }
 
 func TestListAndRevokeOnACluster(t *testing.T) {

@@ -266,6 +266,7 @@ func TestRevokeChangesNothingButAHoldersToken(t *testing.T) {
 		for _, name := range []string{"free", "data", "endless", "long", "minority", "list"} {
 			before := f.Values(name)
 			rig.Only(t, r.Revoke(f.Ctx, name), redlock.ErrNotHeld)
+			rig.Only(t, r.ForceUnlock(f.Ctx, name), redlock.ErrNotHeld)
 			f.Delivered(r, name)
 			assert.Equal(t, before, f.Values(name))
 		}
@@ -273,6 +274,8 @@ func TestRevokeChangesNothingButAHoldersToken(t *testing.T) {
 		rig.Only(t, err, redlock.ErrInvalid)
 		require.ErrorContains(t, err, "readers")
 		require.ErrorContains(t, r.Revoke(f.Ctx, "pool"), "permits")
+		rig.Only(t, r.ForceUnlock(f.Ctx, "read"), redlock.ErrInvalid)
+		rig.Only(t, r.ForceUnlock(f.Ctx, "pool"), redlock.ErrNotHeld)
 		require.NoError(t, reader.Extend(f.Ctx))
 		require.NoError(t, permit.Extend(f.Ctx))
 
