@@ -25,6 +25,7 @@ type config struct {
 	name    string // for list, a prefix
 	json    bool
 	strict  bool
+	now     bool // revoke frees the lock at once
 
 	// The rest is for run.
 	args       []string // the program and its arguments
@@ -100,14 +101,15 @@ func (c *config) newFlags(o *optionFlags) *flag.FlagSet {
 	duration(&o.nodeTimeout, "node-timeout")
 	switch c.verb {
 	case "run":
-		host, _ := os.Hostname() // a label without it is no reason to fail
-		flags.StringVar(&o.owner, "owner", fmt.Sprintf("%s:%d", host, os.Getpid()), "")
+		flags.StringVar(&o.owner, "owner", "", "")
 		duration(&o.wait, "wait")
 		duration(&c.minHold, "min-hold")
 		duration(&c.grace, "grace")
 		flags.IntVar(&c.takenStatus, "conflict-exit-code", exitTaken, "")
 		flags.IntVar(&c.permits, "permits", 0, "")
 		flags.BoolVar(&c.read, "read", false, "")
+	case "revoke":
+		flags.BoolVar(&c.now, "now", false, "")
 	case "check":
 		flags.BoolVar(&c.strict, "strict", false, "")
 		fallthrough
@@ -165,10 +167,12 @@ func (c *config) setOptions(o optionFlags, given map[string]bool) error {
 	}
 	c.options = []redlock.Option{
 		redlock.WithKeyPrefix(o.prefix),
-		redlock.WithOwner(o.owner),
 		redlock.WithMinHold(c.minHold),
 		redlock.WithMaxExtensions(math.MaxInt),
 		redlock.WithObserver(c.observe),
+	}
+	if given["owner"] {
+		c.options = append(c.options, redlock.WithOwner(o.owner))
 	}
 	if given["node-timeout"] {
 		c.options = append(c.options, redlock.WithNodeTimeout(o.nodeTimeout))
@@ -211,5 +215,6 @@ func withoutPasswords(err error) error {
 		return err
 	}
 	text := regexp.MustCompile(`(?s)://.*@`).ReplaceAllString(err.Error(), "://...@")
+	text = regexp.MustCompile(`password=\S*`).ReplaceAllString(text, "password=...") // of a Sentinel's master
 	return fmt.Errorf("%s; see redlock -h", text)
 }

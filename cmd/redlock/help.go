@@ -14,7 +14,9 @@ Example, for the same crontab line on every machine:
 
 Flags (a duration D has a unit, as in 500ms or 2m):
   -nodes LIST       host:port addresses or redis:// and rediss:// URLs, separated
-                    by commas or spaces (default: REDLOCK_NODES)
+                    by commas or spaces (default: REDLOCK_NODES). A cluster is one
+                    node, redis+cluster://HOST:PORT, and so is a Sentinel's master,
+                    redis://HOST:PORT?master_name=NAME
   -prefix TEXT      put before NAME to form its key (default: REDLOCK_PREFIX)
   -ttl D            how long the lock lasts unless it is renewed (default: 10s)
   -node-timeout D   how long to wait for a node (default: TTL/20, 50ms to 1s)
@@ -36,6 +38,10 @@ Flags of run:
 
 Flags of list, inspect and check:
   -json             print JSON
+
+Flags of revoke:
+  -now              unsafe unless the holder is dead: free the lock at once,
+                    and not when the holder's validity ends
 
 Flags of check:
   -strict           fail if a problem can give two holders

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,6 +60,11 @@ func row(s redlock.Status) string {
 		kinds = append(kinds, "revoked")
 	case s.Held:
 		kinds = append(kinds, "mutex")
+	case s.Permits == 0: // it has a majority only if a node that does not answer has it too
+		kinds = append(kinds, "unconfirmed")
+		for _, n := range s.Nodes {
+			s.Owner = cmp.Or(s.Owner, n.Owner)
+		}
 	}
 	if s.Permits > 0 {
 		kinds = append(kinds, fmt.Sprint("permits:", s.Permits))
@@ -78,7 +84,11 @@ func row(s redlock.Status) string {
 func revoke(locks *redlock.Redlock, c *config) (int, error) {
 	ctx := context.Background()
 	before, _ := locks.Inspect(ctx, c.name)
-	err := locks.Revoke(ctx, c.name)
+	call := locks.Revoke
+	if c.now {
+		call = locks.ForceUnlock
+	}
+	err := call(ctx, c.name)
 	if err != nil && !errors.Is(err, redlock.ErrNotHeld) {
 		return statusOf(err), err
 	}
@@ -90,6 +100,8 @@ func revoke(locks *redlock.Redlock, c *config) (int, error) {
 		return exitTaken, err
 	case err != nil:
 		text = fmt.Sprintf("nobody holds %q (a semaphore's permits cannot be revoked)", c.name)
+	case c.now:
+		text = fmt.Sprintf("freed %q, which %s held", c.name, owner(before))
 	case after.Revoked:
 		text = fmt.Sprintf("revoked %q from %s; it comes free in %v", c.name, owner(after), timeLeft(after))
 	case before.MinHold:
