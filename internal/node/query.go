@@ -75,7 +75,7 @@ func (s Server) Masters(ctx context.Context) ([]redis.UniversalClient, error) {
 
 // CheckWhole returns [ErrShard] if the client reaches one shard of a cluster, and other shards have
 // keys with this prefix. It reads 64 keys that do not exist, since an ACL rarely allows CLUSTER. So
-// it passes a cluster of one shard, and can pass a shard that has all but a few percent of the slots.
+// it passes a cluster of one shard, and can pass a shard that has over nine tenths of the slots.
 func (s Server) CheckWhole(ctx context.Context, prefix string, timeout time.Duration) error {
 	if s.Cluster {
 		return nil
