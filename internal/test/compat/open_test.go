@@ -84,8 +84,11 @@ func TestOpenReachesAClusterOnlyByItsURL(t *testing.T) {
 			report := expect(t, r, false, redlock.ProblemFailover, redlock.ProblemUnwritable)
 			assert.Contains(t, report.Nodes[0].Problems[1].Message, "redis+cluster://")
 		}
-		own := openerOfList(t, shard.Options().Addr)(redlock.WithoutRestartGuard()).NewMutex(names[shard])
-		rig.Only(t, own.TryLock(ctx), redlock.ErrTaken) // the shard's own names still get a right answer
+		// The shard's own names still work, and exclude those who reach the whole cluster.
+		own := r.NewMutex(names[shard])
+		rig.Only(t, own.TryLock(ctx), redlock.ErrTaken)
+		require.NoError(t, whole().ForceUnlock(ctx, names[shard]))
+		require.NoError(t, own.TryDo(ctx, rig.Work(0)))
 	}
 }
 
