@@ -163,3 +163,22 @@ func TestTheBacklogStaysAheadOfANewRequestForItsKey(t *testing.T) {
 		require.Equal(t, []string{"undo", "insists"}, s.log())
 	})
 }
+
+func TestACleanupThatWasResentComesBackFromTheBacklog(t *testing.T) {
+	run(t, func(t *testing.T, g *Group, s *server) {
+		writes := g.NewWrites(time.Hour)
+		writes.nodes[0].storedAt.Store(1)
+		undo, _ := echo("key", "undo", func(op *Op) { op.Writes = &writes })
+		s.set(time.Minute, nil)
+		g.Cleanup(undo)
+		synctest.Wait()
+		s.set(time.Millisecond, nil)
+		time.Sleep(timeout + 2*tick) // a ping is answered, and the copy that follows fails
+		s.set(time.Millisecond, errRefused)
+		time.Sleep(timeout)
+		require.Empty(t, s.log())
+		s.set(time.Millisecond, nil)
+		time.Sleep(2 * timeout)
+		require.Equal(t, []string{"undo"}, s.log())
+	})
+}
