@@ -22,7 +22,7 @@ import (
 // problem is only in the report. If ctx ends while it waits, it returns the report
 // so far and the context's error; a node that has not answered is unreachable in it.
 //
-// It takes five or six steps, and waits for each for four node timeouts, or at least
+// It takes several steps, and waits for each for four node timeouts, or at least
 // a second, since a new connection takes several round trips. A node that misses
 // one step gets no more. Of a cluster, it examines one shard. It does not try the commands
 // that only readers, permits and List need.
@@ -105,7 +105,7 @@ const (
 	ProblemReplica     ProblemKind = "replica"     // it is not a master: a replica, or a Sentinel
 	ProblemDenied      ProblemKind = "denied"      // it denies scripts, or commands or keys that locks need
 	ProblemUnwritable  ProblemKind = "unwritable"  // it refuses writes, as when out of memory
-	ProblemGuarded     ProblemKind = "guarded"     // it is still inside the restart guard
+	ProblemGuarded     ProblemKind = "guarded"     // it has restarted or taken over, and is still inside the restart guard
 )
 
 // The problems that a usable node can have.

@@ -51,7 +51,7 @@ type settings struct {
 	maxExtensions int
 	minHold       time.Duration
 	owner         string
-	minUptime     int64 // the seconds for which a node must have been up to vote; 0 with no guard
+	minUptime     int64 // the seconds for which a node must have been in charge to vote; 0 with no guard
 }
 
 type option func(*config)
@@ -72,6 +72,9 @@ func WithTTL(d time.Duration) MutexOption {
 
 // WithNodeTimeout sets how long a call waits for a node. It must be positive and
 // below the TTL. The default is TTL/20, kept within 50 ms to 1 s and at most TTL/2.
+//
+// After half a second with no command, a call gives a majority up to 3.5 times as long, since it may
+// need new connections.
 //
 // Calls return once a majority has answered, so a generous timeout costs little,
 // while a tight one fails on cold TLS connections and throttled CPUs. It does not
@@ -119,7 +122,7 @@ func WithMaxExtensions(n int) MutexOption {
 // than d. Unlock does not wait for that.
 //
 // d may be longer than the TTL. But only Unlock sets it, so a holder that crashes frees the
-// lock after its TTL. And the restart guard covers only the TTL: if nodes restart and forget
+// lock after its TTL. And the restart guard covers only the TTL: if a restart or a failover loses
 // a longer minimum hold, the lock can come free early.
 func WithMinHold(d time.Duration) MutexOption {
 	return mutexOption(func(s *settings) { s.minHold = d })
@@ -143,23 +146,23 @@ func WithKeyPrefix(s string) Option {
 
 // WithRestartGuard makes the restart guard strict.
 //
-// The guard is on by default. A node that restarts forgets its locks, so it gets no vote
-// until it has been up for the lock's TTL plus drift, and up to two seconds more. If a
-// majority restarts together, calls fail with [ErrGuarded] for that long. By default three
-// kinds of node vote at once: those with which a new set first starts, those that have
-// "appendfsync always", and those that cannot give INFO. That leaves gaps, which
-// docs/safety.md lists: above all, a client with a shorter TTL than the holder's trusts a
-// restarted node too soon, and a new process can take a restart of all nodes for a first start.
+// The guard is on by default. A server that has restarted, or has taken over in a failover, may lack
+// locks. So it gets no vote until it has been in charge for the lock's TTL plus drift, and up to two
+// seconds more. While that leaves no majority, calls fail with [ErrGuarded]. By default three kinds of
+// server vote at once: those with which a new set first starts, those that [Redlock.Trust] vouches
+// for, and those that cannot give INFO. That leaves gaps, which docs/safety.md lists: above all, a
+// client with a shorter TTL than the holder's counts a server too soon, and a new process can take a
+// restart of all nodes for a first start.
 //
-// The strict guard closes those two. Every node waits for maxTTL, a new one too, and must allow
+// The strict guard closes those two. Every server waits for maxTTL, a new one too, and must allow
 // INFO. maxTTL is the longest TTL of any client of these nodes, and all of them need this
 // option. A longer TTL, the default included, is invalid.
 func WithRestartGuard(maxTTL time.Duration) Option {
 	return option(func(c *config) { c.strictGuard, c.maxTTL = true, maxTTL })
 }
 
-// WithoutRestartGuard lets a node vote as soon as it is up. One restart can then give two
-// holders, unless the node has "appendfsync always" or stays down for the longest TTL.
+// WithoutRestartGuard lets a server vote as soon as it is in charge. One failover can then give two
+// holders. So can one restart, unless the node has "appendfsync always" or stays down for the longest TTL.
 // Together with [WithRestartGuard] it is invalid.
 func WithoutRestartGuard() Option {
 	return option(func(c *config) { c.noGuard = true })

@@ -151,6 +151,12 @@ each_breakage() {
     scripts.go "and ARGV[4] == '1'" 'and false'
   "$1" 'no more time after a pause' simtest/TestATickRunsThoughItsConnectionsAreColdOrForgotten \
     internal/node/round.go 'resumed != 0 &&' 'false &&'
+  "$1" 'ForceUnlock without comparing the token' realtest/TestForceUnlockSparesAHolderThatCameAfterItsRead \
+    revoke.go 'local same = value == ARGV[1]' 'local same = true'
+  "$1" 'List hides a lock that needs a silent node' realtest/TestListShowsALockWhoseMajorityNeedsANodeThatIsDown \
+    list.go '!= quorum.Refused' '== quorum.Won'
+  "$1" 'a shard taken for the whole cluster' compat/TestOpenReachesAClusterOnlyByItsURL \
+    internal/node/query.go 'if moved(reply.Err()) {' 'if moved(reply.Err()) && false {'
   "$1" 'a paused job is still alive' realtest/TestAPausedJobsContextHasEndedWithItsValidity \
     internal/hold/renewer.go 'c.renewer.hold.State() == Lost' 'false'
 }

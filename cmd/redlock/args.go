@@ -56,7 +56,7 @@ func parseArgs(args []string) (*config, error) {
 	case c.verb == "-version", c.verb == "--version":
 		return nil, errVersion
 	case verbs[c.verb] == nil:
-		return nil, errors.New("the first argument must be run, list, inspect, revoke or check; see redlock -h")
+		return nil, errors.New("the first argument must be run, list, inspect, revoke, trust or check; see redlock -h")
 	}
 
 	var o optionFlags
@@ -140,8 +140,8 @@ func (c *config) parseOperands(flags *flag.FlagSet, args []string) error {
 	case c.verb == "run" && (extra || len(c.args) == 0):
 		return errors.New("run takes NAME -- COMMAND [ARG...]")
 	case c.verb == "run":
-	case c.verb == "check" && named:
-		return errors.New("check takes only flags")
+	case (c.verb == "check" || c.verb == "trust") && named:
+		return fmt.Errorf("%s takes only flags", c.verb)
 	case c.verb == "list" && (extra || len(c.args) > 0):
 		return errors.New("list takes one PREFIX at most")
 	case (c.verb == "inspect" || c.verb == "revoke") && (!named || extra || len(c.args) > 0):

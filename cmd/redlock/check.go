@@ -37,3 +37,11 @@ func check(locks *redlock.Redlock, c *config) (int, error) {
 func hasProblem(n redlock.NodeReport, kind redlock.ProblemKind) bool {
 	return slices.ContainsFunc(n.Problems, func(p redlock.Problem) bool { return p.Kind == kind })
 }
+
+func trust(locks *redlock.Redlock, _ *config) (int, error) {
+	err := locks.Trust(context.Background())
+	if err == nil {
+		err = printText("the servers that answered vote from now on, until their next restart or failover")
+	}
+	return statusOf(err), err
+}

@@ -5,6 +5,8 @@ const help = `Usage:
   redlock list [flags] [PREFIX]                  show the locks that are held
   redlock inspect [flags] NAME                   show the lock NAME on each node
   redlock revoke [flags] NAME                    take the lock NAME from its holder
+  redlock trust [flags]                          end the restart guard's wait; unsafe
+                                                 if a hold was lost
   redlock check [flags]                          examine the nodes
   redlock -version
 

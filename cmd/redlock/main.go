@@ -5,6 +5,7 @@
 //	redlock list [flags] [PREFIX]
 //	redlock inspect [flags] NAME
 //	redlock revoke [flags] NAME
+//	redlock trust [flags]
 //	redlock check [flags]
 //
 // "redlock -h" lists the flags and the exit statuses. docs/command.md has the details.
@@ -50,7 +51,7 @@ func main() {
 
 // verbs return the exit status, and what to say on standard error, if anything.
 var verbs = map[string]func(*redlock.Redlock, *config) (int, error){
-	"run": run, "list": list, "inspect": inspect, "revoke": revoke, "check": check,
+	"run": run, "list": list, "inspect": inspect, "revoke": revoke, "trust": trust, "check": check,
 }
 
 func execute(args []string) (int, error) {

@@ -26,7 +26,7 @@ func (r *Result) judge(s node.Server, f facts, c Config) {
 	if role != "master" && role != "replica" {
 		return // the advice below is for a server that stores keys
 	}
-	r.judgeFailover(s, f)
+	r.judgeFailover(s, f, c)
 	if f.shard {
 		r.reject("unwritable", quorum.Failed, node.ErrShard, "until then, locks on the other names fail")
 		return
@@ -53,14 +53,18 @@ func (f facts) denied(commands ...string) []string {
 	return slices.DeleteFunc(slices.Clone(commands), func(name string) bool { return !node.Denied(f.errs[name]) })
 }
 
-func (r *Result) judgeFailover(s node.Server, f facts) {
+func (r *Result) judgeFailover(s node.Server, f facts, c Config) {
+	effect := "; the restart guard then stops new locks for a TTL, and leaves the gaps that docs/managed.md lists"
+	if c.MinUptime == 0 || f.run.Err != nil {
+		effect = "; with no restart guard, that gives two holders"
+	}
 	switch {
 	case s.Cluster, s.Failover:
-		r.warn("failover", "its client can switch to another server, and a failover can lose its locks; prefer independent masters")
+		r.warn("failover", "its client can switch to another server, and a failover can lose its locks"+effect)
 	case f.settings["cluster_enabled"] == "1":
 		r.warn("failover", "it is a shard of a cluster, and serves only its own slots; use an independent master, or redis+cluster:// or a cluster client")
 	case f.settings["slave0"] != "":
-		r.warn("failover", "it has a replica, and promoting that can lose its locks; prefer a master without one")
+		r.warn("failover", "it has a replica, and promoting that can lose its locks"+effect)
 	}
 	if s.Unknown {
 		r.warn("unknown", "the client's type hides what it connects to, so make sure yourself that it always reaches the same server")
@@ -105,11 +109,12 @@ func (r *Result) judgeGuard(f facts, c Config) (covered bool) {
 		return false
 	case f.run.Err != nil:
 		r.reject("denied", quorum.Failed, node.ErrNoUptime, "allow INFO")
-	case f.guarded != nil && c.Strict:
-		r.reject("guarded", quorum.Abstain, f.guarded, fmt.Sprintf("it votes in %.0f s, so restart no other node until then", f.guarded.Left.Seconds()))
 	case f.guarded != nil:
-		r.reject("guarded", quorum.Abstain, f.guarded, fmt.Sprintf(
-			"it votes in %.0f s, so restart no other node until then; if no hold was lost, Trust ends the wait", f.guarded.Left.Seconds()))
+		advice := fmt.Sprintf("it votes in %.0f s, so restart no other node until then", f.guarded.Left.Seconds())
+		if !c.Strict {
+			advice += "; if no hold was lost, Trust ends the wait"
+		}
+		r.reject("guarded", quorum.Abstain, f.guarded, advice)
 	}
 	return true
 }

@@ -84,11 +84,14 @@ func TestOpenReachesAClusterOnlyByItsURL(t *testing.T) {
 			report := expect(t, r, false, redlock.ProblemFailover, redlock.ProblemUnwritable)
 			assert.Contains(t, report.Nodes[0].Problems[1].Message, "redis+cluster://")
 		}
-		// The shard's own names still work, and exclude those who reach the whole cluster.
-		own := r.NewMutex(names[shard])
-		rig.Only(t, own.TryLock(ctx), redlock.ErrTaken)
-		require.NoError(t, whole().ForceUnlock(ctx, names[shard]))
-		require.NoError(t, own.TryDo(ctx, rig.Work(0)))
+		// The shard's own names work only if it also has the restart guard's record.
+		err := r.NewMutex(names[shard]).TryLock(ctx)
+		if _, owner, _ := shards.locate(t, ":redlock:server"); owner == shard {
+			require.Error(t, err)
+			assert.NotContains(t, err.Error(), "redis+cluster://")
+		} else {
+			assert.ErrorContains(t, err, "redis+cluster://")
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package realtest
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -74,3 +75,25 @@ func TestOpenRefusesBadInput(t *testing.T) {
 }
 
 func errorOf(_ *redlock.Redlock, err error) error { return err }
+
+func TestAJobThatCloseEndsStillReleasesItsLock(t *testing.T) {
+	f := rig.Real(t, 3)
+	type run = func(context.Context, func(context.Context) error) error
+	for _, start := range []func(*redlock.Redlock) run{
+		func(r *redlock.Redlock) run { return r.NewMutex("job").Lead },
+		func(r *redlock.Redlock) run { return r.NewMutex("job").Do },
+		func(r *redlock.Redlock) run { return r.NewMultiMutex([]string{"job"}).Do },
+	} {
+		r, err := redlock.Open(strings.Join(f.Addrs(), ","), rig.Unhurried()...)
+		require.NoError(t, err)
+		rig.Only(t, start(r)(f.Ctx, func(job context.Context) error {
+			require.NoError(t, r.Close())
+			<-job.Done()
+			return nil
+		}), redlock.ErrClosed)
+		f.AwaitEmpty()
+		f.Await("its connections are closed", func(c *redis.Client) bool {
+			return c.InfoMap(f.Ctx, "clients").Item("Clients", "connected_clients") == "1"
+		})
+	}
+}

@@ -296,6 +296,6 @@ func TestRevokeDoesNotTakeARestartedNodesWordThatNobodyHolds(t *testing.T) {
 		job := m.KeepAlive(f.Ctx)
 		require.NoError(t, f.Redlock().Revoke(f.Ctx, "job"))
 		rig.Receive(t, job.Done())
-		rig.Only(t, context.Cause(job), redlock.ErrLost)
+		rig.Only(t, context.Cause(job), revoked...)
 	})
 }

@@ -187,6 +187,10 @@ func TestTrustEndsALongWait(t *testing.T) {
 					report, err := f.Redlock(long).Check(f.Ctx)
 					require.ErrorIs(t, err, redlock.ErrNoQuorum)
 					require.Contains(t, report.String(), "guarded (all nodes): it "+cause)
+					status, err := f.Redlock(long).Inspect(f.Ctx, "job")
+					require.NoError(t, err)
+					require.Equal(t, redlock.KeyFree, status.Nodes[0].State)
+					require.Contains(t, status.String(), "it "+cause)
 
 					waiting := f.Async(f.Ctx, func(ctx context.Context) error { return p.NewMutex("job").Do(ctx, rig.Work(0)) })
 					time.Sleep(time.Minute)
