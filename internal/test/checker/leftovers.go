@@ -16,7 +16,7 @@ func IsLock(key string) bool {
 }
 
 // IsRecord reports whether key is meant to outlive its hold: a fence's counter, a ticket's
-// receipt or the list of founders.
+// receipt or one of the restart guard's records.
 func IsRecord(key string) bool {
 	return strings.Contains(key, ":redlock:fence{") || strings.Contains(key, ":redlock:adopted:") ||
 		strings.HasSuffix(key, ":redlock:founders") || strings.HasSuffix(key, ":redlock:server")

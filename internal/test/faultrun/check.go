@@ -34,7 +34,7 @@ func (h *history) check() []checker.Problem {
 }
 
 // checkTickets finds tickets that were adopted twice, also one after the other.
-// Only a node that restarted, and so lost its receipt, can rightly allow that.
+// Only a node that restarted or failed over, and so lost its receipt, can rightly allow that.
 func (h *history) checkTickets() (problems []checker.Problem) {
 	takers := map[time.Duration]checker.Hold{}
 	for _, hold := range h.holds {

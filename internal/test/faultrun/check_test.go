@@ -136,7 +136,7 @@ func TestEachCheckCanFail(t *testing.T) {
 		"never took effect: cut":   func(h *history) { h.injections[0].tookEffect = false },
 	} {
 		t.Run(want, func(t *testing.T) {
-			for _, m := range []mode{asPromised, expireEarly, noGuard} {
+			for _, m := range []mode{asPromised, expireEarly, noGuard, hideFailovers} {
 				h := goodHistory(m)
 				require.Empty(t, goodHistory(m).check())
 				spoil(h)
@@ -161,7 +161,7 @@ func TestOverlapFailsAndIsExplained(t *testing.T) {
 }
 
 func TestABrokenAssumptionMustGiveAnOverlap(t *testing.T) {
-	for _, m := range []mode{expireEarly, noGuard} {
+	for _, m := range []mode{expireEarly, noGuard, hideFailovers} {
 		h := goodHistory(m)
 		r := &run{history: h}
 		require.True(t, r.longEnough(h.length))

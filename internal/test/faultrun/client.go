@@ -66,7 +66,13 @@ func runClient(encoded string) error {
 	if c.Mode == noGuard {
 		opts = append(opts, redlock.WithoutRestartGuard())
 	}
-	if c.locks, err = redlock.New(testenv.NewClients(c.Addrs), opts...); err != nil {
+	nodes := testenv.NewClients(c.Addrs)
+	if c.Mode == hideFailovers {
+		for n, node := range nodes {
+			node.AddHook(fixedRunID(fmt.Sprintf("%040d", n+1)))
+		}
+	}
+	if c.locks, err = redlock.New(nodes, opts...); err != nil {
 		return err
 	}
 

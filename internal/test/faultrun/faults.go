@@ -13,7 +13,10 @@ import (
 // The faults in this file strike at whatever is going on. Where those of one round
 // share a target, the first to end may end the other too.
 
-func onNodes(inject func(*run, context.Context, []int, time.Duration) bool) func(*run, context.Context, fault) bool {
+// outage takes nodes down for a time, and reports whether that took effect.
+type outage func(r *run, ctx context.Context, nodes []int, length time.Duration) bool
+
+func onNodes(inject outage) func(*run, context.Context, fault) bool {
 	return func(r *run, ctx context.Context, f fault) bool {
 		return inject(r, ctx, f.nodes[:f.kind.down], f.length)
 	}
@@ -21,11 +24,11 @@ func onNodes(inject func(*run, context.Context, []int, time.Duration) bool) func
 
 func (r *run) restart(ctx context.Context, nodes []int, downtime time.Duration) bool {
 	for _, n := range nodes {
-		r.servers[n].Kill()
+		r.nodes[n].Master().Kill()
 	}
 	sleep(ctx, downtime)
 	for _, n := range nodes {
-		if err := r.servers[n].Restart(); err != nil {
+		if err := r.nodes[n].Master().Restart(); err != nil {
 			r.abort(err)
 			return false
 		}
@@ -39,7 +42,7 @@ func fromSnapshots(inject func(*run, context.Context, fault) bool) func(*run, co
 	return func(r *run, ctx context.Context, f fault) bool {
 		const age = ttl / 10
 		for _, n := range f.restarted() {
-			defer func() { _ = os.Remove(filepath.Join(r.servers[n].Dir, "dump.rdb")) }()
+			defer func() { _ = os.Remove(filepath.Join(r.nodes[n].Master().Dir, "dump.rdb")) }()
 			// Another fault may have the node down for a while.
 			if !await(ctx, stageLimit, func() bool { return r.admin[n].Save(ctx).Err() == nil }) {
 				return false
@@ -51,8 +54,8 @@ func fromSnapshots(inject func(*run, context.Context, fault) bool) func(*run, co
 
 func (r *run) freeze(ctx context.Context, nodes []int, length time.Duration) bool {
 	for _, n := range nodes {
-		r.servers[n].Freeze()
-		defer r.servers[n].Thaw()
+		r.nodes[n].Master().Freeze()
+		defer r.nodes[n].Master().Thaw()
 	}
 	return sleep(ctx, length)
 }
@@ -72,7 +75,7 @@ func (r *run) refuseWrites(ctx context.Context, nodes []int, length time.Duratio
 		return done
 	}
 	defer needReplicas("0")
-	return needReplicas("1") && sleep(ctx, length)
+	return needReplicas("2") && sleep(ctx, length) // a node has one
 }
 
 func (r *run) flushScripts(ctx context.Context, f fault) (flushed bool) {

@@ -17,7 +17,7 @@ const (
 
 	// A fault lingers: delayed traffic drains, and connections are made anew.
 	aftermath = ttl / 3
-	// A restarted node has no vote for up to two seconds.
+	// A node that has restarted or failed over has no vote for up to two seconds.
 	guardTime = 2*time.Second + aftermath
 )
 

@@ -1,7 +1,7 @@
-// Command faultrun injects faults into five real Redis servers, several client
-// processes and the links between them, records every hold, and checks the record:
+// Command faultrun injects faults into five real Redis masters with replicas, several
+// client processes and the links between them, records every hold, and checks the record:
 //
-//	go run ./internal/test/faultrun [-duration 45s] [-seed N] [-expire-early | -no-guard] [-v]
+//	go run ./internal/test/faultrun [-duration 45s] [-seed N] [-expire-early | -no-guard | -hide-failovers] [-v]
 //
 // The clients have the default restart guard. Mutexes, multi-name locks, readers,
 // permits, leaders and handoffs share the same names, and some holds are revoked.
@@ -16,9 +16,11 @@
 // that never took effect, or no late write for the store to refuse.
 //
 // With -expire-early, nodes drop keys before their time, as after a clock jump.
-// With -no-guard, nodes restart under clients that have no restart guard. Both are
-// outside the algorithm's assumptions, so the run must find holds that overlap, and
-// every other check must still pass.
+// With -no-guard, nodes restart under clients that have no restart guard. With
+// -hide-failovers, a promoted replica shows the clients its predecessor's run ID, so
+// the guard has only its uptime to go by. All three are outside the algorithm's
+// assumptions, so the run must find holds that overlap, and every other check must
+// still pass.
 //
 // The seed fixes the order, targets and lengths of the faults, but not how they
 // interleave with the clients. The run needs Linux, redis-server or the server
@@ -72,9 +74,10 @@ const (
 type mode string
 
 const (
-	asPromised  mode = ""
-	expireEarly mode = "-expire-early"
-	noGuard     mode = "-no-guard"
+	asPromised    mode = ""
+	expireEarly   mode = "-expire-early"
+	noGuard       mode = "-no-guard"
+	hideFailovers mode = "-hide-failovers"
 )
 
 type options struct {
@@ -102,8 +105,11 @@ func runParent() error {
 	var o options
 	flag.DurationVar(&o.duration, "duration", 45*time.Second, "how long to inject faults; longer if too little has happened by then")
 	flag.Uint64Var(&o.seed, "seed", 0, "seed of the fault schedule; 0 picks one")
-	early := flag.Bool("expire-early", false, "expire keys early, and require holds that overlap")
-	unguarded := flag.Bool("no-guard", false, "turn the restart guard off, and require holds that overlap")
+	controls := map[mode]*bool{
+		expireEarly:   flag.Bool("expire-early", false, "expire keys early, and require holds that overlap"),
+		noGuard:       flag.Bool("no-guard", false, "turn the restart guard off, and require holds that overlap"),
+		hideFailovers: flag.Bool("hide-failovers", false, "hide failovers from the restart guard, and require holds that overlap"),
+	}
 	flag.BoolVar(&o.verbose, "v", false, "print each fault when it ends")
 	flag.Parse()
 	switch {
@@ -111,12 +117,15 @@ func runParent() error {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	case o.duration <= 0 || o.duration > maxDuration:
 		return fmt.Errorf("-duration must be positive and at most %v", maxDuration)
-	case *early && *unguarded:
-		return errors.New("-expire-early and -no-guard cannot be combined")
-	case *early:
-		o.mode = expireEarly
-	case *unguarded:
-		o.mode = noGuard
+	}
+	for m, chosen := range controls {
+		if !*chosen {
+			continue
+		}
+		if o.mode != asPromised {
+			return fmt.Errorf("%s and %s cannot be combined", o.mode, m)
+		}
+		o.mode = m
 	}
 	if o.seed == 0 {
 		o.seed = 1 + rand.Uint64N(1e9)

@@ -29,9 +29,9 @@ type run struct {
 	clock clock
 	abort context.CancelCauseFunc // for a failure of the run's own machinery
 
-	servers []*testenv.Server
-	admin   []*redis.Client              // straight to the servers
-	links   [clientCount][]*testenv.Link // by slot, then node
+	nodes []*testenv.Pair
+	admin []*redis.Client              // straight to the masters
+	links [clientCount][]*testenv.Link // by slot, then node
 	// A slot is a client's place. When it is killed, a new process takes it.
 	slots     [clientCount]atomic.Pointer[process]
 	started   atomic.Int32
@@ -73,16 +73,16 @@ func (r *run) start() (err error) {
 		return err
 	}
 	for range nodeCount {
-		s, err := testenv.StartServer()
+		node, err := testenv.StartPair()
 		if err != nil {
 			return err
 		}
-		r.servers = append(r.servers, s)
+		r.nodes = append(r.nodes, node)
 	}
-	r.admin = testenv.NewClients(testenv.Addrs(r.servers))
+	r.admin = r.newClients()
 	for slot := range clientCount {
-		for _, s := range r.servers {
-			l, err := testenv.StartLink(s.Addr)
+		for _, node := range r.nodes {
+			l, err := node.StartLink()
 			if err != nil {
 				return err
 			}
@@ -95,15 +95,23 @@ func (r *run) start() (err error) {
 	return nil
 }
 
+// newClients returns a client for each node that reaches its master past the links.
+func (r *run) newClients() (clients []*redis.Client) {
+	for _, node := range r.nodes {
+		clients = append(clients, node.NewClient())
+	}
+	return clients
+}
+
 // attendNodes watches every node and skews its fences, past the links, until stop is called.
 func (r *run) attendNodes(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var attendants sync.WaitGroup
 	// Failed dials make a client hold back for a while, so these are not the faults' clients.
-	clients := testenv.NewClients(testenv.Addrs(r.servers))
+	clients := r.newClients()
 	for n, client := range clients {
 		attendants.Go(func() { r.watch(ctx, n, client) })
-		if r.mode != noGuard { // A node that has lost a counter would vote while that is still ahead.
+		if r.mode != noGuard && r.mode != hideFailovers { // A node that has lost a counter would vote while that is still ahead.
 			attendants.Go(func() { skewFences(ctx, client) })
 		}
 	}
@@ -131,6 +139,10 @@ func (r *run) injectFaults(ctx context.Context) {
 			tries = firstTries
 		} else if r.longEnough(r.clock.now() - began) {
 			break
+		}
+		// The wait for a replica comes before the round, so that it excuses no lost hold.
+		for _, f := range round {
+			r.syncReplicas(ctx, f.failedOver())
 		}
 		if !await(ctx, stageLimit, func() bool { return r.mayInject(ctx, round) }) && ctx.Err() == nil {
 			continue
@@ -244,15 +256,12 @@ func (r *run) close() {
 		if p := r.slots[slot].Load(); p != nil {
 			p.kill()
 		}
-		for _, l := range r.links[slot] {
-			l.Close()
-		}
 	}
 	r.processes.Wait()
 	for _, c := range r.admin {
 		_ = c.Close()
 	}
-	for _, s := range r.servers {
-		s.Close()
+	for _, node := range r.nodes {
+		node.Close()
 	}
 }

@@ -61,8 +61,13 @@ func TestScheduleLeavesANewProcessAMajorityThatHasNotRestarted(t *testing.T) {
 
 // runOnServers returns a run with real servers, whose clients have all had a hold.
 func runOnServers(t *testing.T, count int) *run {
-	r := &run{servers: testenv.Servers(t, count)}
-	r.admin = testenv.Clients(t, testenv.Addrs(r.servers))
+	r := &run{abort: func(err error) { t.Error(err) }}
+	for range count {
+		node, _ := testenv.Replicated(t)
+		admin := node.NewClient()
+		t.Cleanup(func() { _ = admin.Close() })
+		r.nodes, r.admin = append(r.nodes, node), append(r.admin, admin)
+	}
 	for slot := range r.slots {
 		r.slots[slot].Store(&process{})
 		r.slots[slot].Load().hasHeld.Store(true)

@@ -18,9 +18,10 @@ type kind struct {
 	inject func(*run, context.Context, fault) bool
 	// A staged fault waits for a holder to strike at. A round has at most one.
 	staged bool
-	// These two say what the restart guard must cover; see founders.go.
-	restarts int  // so many of the fault's nodes restart, and are guarded afterwards
-	kills    bool // a new process takes the place of a client
+	// These say what the restart guard must cover; see founders.go.
+	restarts  int  // so many of the fault's nodes get another server, and are guarded afterwards
+	failsOver bool // that server is the node's replica, and not the same one started again
+	kills     bool // a new process takes the place of a client
 
 	// The rest is for the liveness check. A fault with neither down nor strain, such
 	// as a pause, excuses a lost hold only by what it does to a heartbeat.
@@ -42,6 +43,8 @@ var (
 		{name: "restart a node from a snapshot", inject: fromSnapshots(onNodes((*run).restart)), down: 1, restarts: 1},
 		{name: "restart a majority empty", inject: onNodes((*run).restart), down: majority, restarts: majority},
 		{name: "restart a majority from snapshots", inject: fromSnapshots(onNodes((*run).restart)), down: majority, restarts: majority},
+		{name: "fail a node over", inject: losingWrites(onNodes((*run).failOver)), down: 1, restarts: 1, failsOver: true},
+		{name: "fail a majority over", inject: losingWrites(onNodes((*run).failOver)), down: majority, restarts: majority, failsOver: true},
 		{name: "freeze a node", inject: onNodes((*run).freeze), down: 1},
 		{name: "freeze a majority", inject: onNodes((*run).freeze), down: majority},
 		{name: "refuse writes on a minority", inject: onNodes((*run).refuseWrites), down: minority},
@@ -60,9 +63,14 @@ var (
 	}
 	// Only the restart guard keeps these from giving two holders.
 	guardKinds = []*kind{
-		{name: "restart one node of a bare majority empty", inject: (*run).restartUnderHolder, staged: true, down: majority, restarts: 1},
-		{name: "restart one node of a bare majority from a snapshot", inject: fromSnapshots((*run).restartUnderHolder), staged: true, down: majority, restarts: 1},
-		{name: "restart one node of a bare majority, and a rival", inject: (*run).restartUnderHolder, staged: true, down: majority, restarts: 1, kills: true},
+		{name: "restart one node of a bare majority empty", inject: underHolder((*run).restart), staged: true, down: majority, restarts: 1},
+		{name: "restart one node of a bare majority from a snapshot", inject: fromSnapshots(underHolder((*run).restart)), staged: true, down: majority, restarts: 1},
+		{name: "restart one node of a bare majority, and a rival", inject: underHolder((*run).restart), staged: true, down: majority, restarts: 1, kills: true},
+	}
+	// The replicas are old, so these need the guard to notice that the server has changed.
+	failoverKinds = []*kind{
+		{name: "fail over one node of a bare majority", inject: losingWrites(underHolder((*run).failOver)), staged: true, down: majority, restarts: 1, failsOver: true},
+		{name: "fail over one node of a bare majority, and kill a rival", inject: losingWrites(underHolder((*run).failOver)), staged: true, down: majority, restarts: 1, failsOver: true, kills: true},
 	}
 	expiryKinds = []*kind{
 		{name: "expire a key on one node of a bare majority", inject: (*run).expireOnOne, staged: true, down: majority},
@@ -76,8 +84,10 @@ func kindsFor(m mode) []*kind {
 		return slices.Concat(sharedKinds, expiryKinds)
 	case noGuard:
 		return slices.Concat(sharedKinds, guardKinds)
+	case hideFailovers:
+		return slices.Concat(sharedKinds, failoverKinds)
 	default:
-		return slices.Concat(sharedKinds, outageKinds, guardKinds)
+		return slices.Concat(sharedKinds, outageKinds, guardKinds, failoverKinds)
 	}
 }
 
@@ -90,6 +100,13 @@ type fault struct {
 }
 
 func (f fault) restarted() []int { return f.nodes[:f.kind.restarts] }
+
+func (f fault) failedOver() []int {
+	if f.kind.failsOver {
+		return f.restarted()
+	}
+	return nil
+}
 
 func (f fault) String() string {
 	return fmt.Sprintf("%s (nodes %v, slot %d, length %v)", f.kind.name, f.nodes, f.slot, f.length)
@@ -110,7 +127,8 @@ func schedule(seed uint64, kinds []*kind) iter.Seq[[]fault] {
 			for _, i := range rng.Perm(len(kinds)) {
 				round := []fault{draw(kinds[i])}
 				for range rng.IntN(maxExtras + 1) {
-					if round = append(round, draw(extras[rng.IntN(len(extras))])); !isCovered(round, false, nil) {
+					round = append(round, draw(extras[rng.IntN(len(extras))]))
+					if !isCovered(round, false, nil) || disturbsFailover(round) {
 						round = round[:len(round)-1]
 					}
 				}

@@ -97,22 +97,24 @@ func (r *run) onBareMajority(ctx context.Context, f fault, strike func(checker.H
 	return strike(v.hold)
 }
 
-// restartUnderHolder leaves three nodes without the holder's key for the rest of
-// its validity. Only the restart guard keeps the rivals out. On a busy machine the
-// restart uses up most of the validity, so any time that is left counts.
+// underHolder has a restart or a failover leave three nodes without the holder's key for
+// the rest of its validity. Only the restart guard keeps the rivals out. On a busy machine
+// the change of server uses up most of the validity, so any time that is left counts.
 //
-// If the kind kills, one rival is a new process. It has not seen the restart, so only the
-// record of the founders tells it that the node is not one of them. It counts once it is at work.
-func (r *run) restartUnderHolder(ctx context.Context, f fault) bool {
-	return r.onBareMajority(ctx, f, func(h checker.Hold) bool {
-		struck := r.restart(ctx, f.restarted(), 0)
-		if struck && f.kind.kills {
-			rival := &r.slots[(f.slot+1)%clientCount]
-			struck = r.replace(rival.Load()) && await(ctx, r.left(h), rival.Load().hasHeld.Load)
-		}
-		inTime := struck && r.left(h) > 0
-		return sleep(ctx, r.left(h)) && inTime
-	})
+// If the kind kills, one rival is a new process. It has not seen the change, so only the
+// guard's records on the nodes tell it of that. It counts once it is at work.
+func underHolder(change outage) func(*run, context.Context, fault) bool {
+	return func(r *run, ctx context.Context, f fault) bool {
+		return r.onBareMajority(ctx, f, func(h checker.Hold) bool {
+			struck := change(r, ctx, f.restarted(), 0)
+			if struck && f.kind.kills {
+				rival := &r.slots[(f.slot+1)%clientCount]
+				struck = r.replace(rival.Load()) && await(ctx, r.left(h), rival.Load().hasHeld.Load)
+			}
+			inTime := struck && r.left(h) > 0
+			return sleep(ctx, r.left(h)) && inTime
+		})
+	}
 }
 
 func (r *run) expireOnOne(ctx context.Context, f fault) bool {
