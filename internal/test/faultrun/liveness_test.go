@@ -61,6 +61,8 @@ func TestWhichFaultsExcuseALoss(t *testing.T) {
 		{"just ended", []injection{ended("freeze a majority", aftermath/2)}, byFault},
 		{"long ended", []injection{ended("freeze a majority", time.Second)}, noExcuse},
 		{"still guarded", []injection{ended("restart a majority empty", time.Second)}, byFault},
+		{"guarded after a failover", []injection{ended("fail a majority over", time.Second)}, byFault},
+		{"one node failed over", []injection{during("fail a node over")}, noExcuse},
 		{"after the loss", []injection{injected(t, "freeze a majority", renewed+ttl, renewed+2*ttl)}, noExcuse},
 	} {
 		h := newHistory(asPromised)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/test/checker"
 	"github.com/redlock/redlock/internal/test/testenv"
 )
@@ -63,10 +64,10 @@ func TestScheduleLeavesANewProcessAMajorityThatHasNotRestarted(t *testing.T) {
 func runOnServers(t *testing.T, count int) *run {
 	r := &run{abort: func(err error) { t.Error(err) }}
 	for range count {
-		node, _ := testenv.Replicated(t)
-		admin := node.NewClient()
+		pair, _ := testenv.Replicated(t)
+		admin := pair.NewClient()
 		t.Cleanup(func() { _ = admin.Close() })
-		r.nodes, r.admin = append(r.nodes, node), append(r.admin, admin)
+		r.nodes, r.admin = append(r.nodes, pair), append(r.admin, admin)
 	}
 	for slot := range r.slots {
 		r.slots[slot].Store(&process{})
@@ -109,6 +110,38 @@ func TestNodeRestartsFromASnapshotAndThenEmpty(t *testing.T) {
 	keys, err := node.Keys(ctx, "*").Result()
 	require.NoError(t, err)
 	assert.Empty(t, keys)
+}
+
+func TestScheduleLeavesANodeThatFailsOverAlone(t *testing.T) {
+	together := 0
+	for _, round := range firstRounds(1, kindsFor(asPromised), 5000) {
+		failedOver, restarts := []int{}, map[int]int{}
+		for _, f := range round {
+			failedOver = append(failedOver, f.failedOver()...)
+			for _, n := range f.restarted() {
+				restarts[n]++
+			}
+		}
+		for _, n := range failedOver {
+			require.Equal(t, 1, restarts[n], round)
+		}
+		if len(failedOver) > 0 && len(restarts) > len(failedOver) {
+			together++
+		}
+	}
+	assert.Positive(t, together, "other nodes may restart meanwhile")
+}
+
+func TestFailoverPromotesAnOldReplicaThatLacksTheNewestWrites(t *testing.T) {
+	ctx, r := t.Context(), runOnServers(t, 1)
+	admin, f := r.admin[0], injected(t, "fail a node over", 0, 0).fault
+	require.NoError(t, admin.Set(ctx, serverKey, 1, 0).Err())
+	require.True(t, losingWrites(func(r *run, ctx context.Context, f fault) bool {
+		require.NoError(t, admin.Set(ctx, "newer", 1, 0).Err())
+		return r.failOver(ctx, f.failedOver(), 0)
+	})(r, ctx, f))
+	assert.Equal(t, []string{serverKey}, admin.Keys(ctx, "*").Val())
+	assert.Greater(t, time.Duration(node.ParseInfo(admin.Info(ctx, "server").Result()).Uptime)*time.Second, guardTime)
 }
 
 func TestEachTermIsAHoldOfItsOwn(t *testing.T) {
