@@ -171,8 +171,9 @@ func (l *Link) serve(client net.Conn) {
 // pump copies one direction. Chunks are delayed side by side, and stay in order.
 func (l *Link) pump(c *linkConn, from, to net.Conn, narrow *bottleneck) {
 	type chunk struct {
-		data []byte
-		due  time.Time
+		data  []byte
+		due   time.Time
+		brief bool // its delay is too short for one of Go's timers
 	}
 	chunks := make(chan chunk, 256)
 	go func() {
@@ -196,12 +197,17 @@ func (l *Link) pump(c *linkConn, from, to net.Conn, narrow *bottleneck) {
 				// leaves room for two packets, so that a late timer wastes no capacity.
 				previous := through
 				through = narrow.enqueue(len(packet))
-				chunks <- chunk{packet, through.Add(delay)}
+				chunks <- chunk{packet, through.Add(delay), delay > 0 && delay < time.Millisecond}
 				time.Sleep(time.Until(previous))
 			}
 		}
 	}()
+	var precise alarm
+	defer precise.close()
 	for ch := range chunks {
+		if ch.brief {
+			precise.wait(ch.due)
+		}
 		time.Sleep(time.Until(ch.due))
 		if c.forgotten.Load() {
 			continue

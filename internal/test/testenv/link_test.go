@@ -105,3 +105,22 @@ func TestLimitIsFairAndEndsWithHeal(t *testing.T) {
 	_, err = io.ReadFull(busy, backlog[1:])
 	require.NoError(t, err)
 }
+
+// Go's timers would make each direction take a millisecond in an idle process. A busy
+// machine only adds time, so the test waits for ten fast round trips in a row.
+func TestDelayCanBeShorterThanAMillisecond(t *testing.T) {
+	const delay = 250 * time.Microsecond
+	link := echoLink(t)
+	conn := connect(t, link, ping)
+	link.Delay(delay, 0)
+	for deadline, inARow := time.Now().Add(time.Minute), 0; inARow < 10; inARow++ {
+		start := time.Now()
+		require.True(t, start.Before(deadline), "the round trips stay slow")
+		require.NoError(t, echo(conn, ping, time.Minute))
+		took := time.Since(start)
+		require.GreaterOrEqual(t, took, 2*delay)
+		if took > time.Millisecond {
+			inARow = -1
+		}
+	}
+}
