@@ -25,7 +25,7 @@ const ttl = 10 * time.Second // this library's default
 type contender struct {
 	open   func(t *trial, addrs []string) locker
 	peer   bool   // not this library
-	tuning string // of redsync
+	tuning string // of a peer
 }
 
 // locker is one client. It makes a mutex and locks it.
@@ -92,7 +92,8 @@ var smallestUser = contender{open: func(t *trial, addrs []string) locker {
 	return redlockLocker(t.redlock(addrs, user), (*redlock.Mutex).Lock)
 }}
 
-// tuning is a configuration of redsync and its clients. The zero value is the default.
+// tuning is a configuration of redsync and its clients, or of bsm/redislock's client. The
+// zero value is the default.
 type tuning struct {
 	failFast       bool
 	pool           int
@@ -199,13 +200,15 @@ func (h redsyncHeld) KeepAlive(ctx context.Context) context.Context {
 }
 
 // bsm locks on the first node only.
-var bsm = contender{peer: true, open: func(t *trial, addrs []string) locker {
-	client := redislock.New(t.clients(addrs[:1], redis.Options{})[0])
-	return func(ctx context.Context, name string) (held, error) {
-		l, err := client.Obtain(ctx, name, ttl, nil)
-		return bsmHeld{l}, err
-	}
-}}
+func (c tuning) bsm() contender {
+	return contender{peer: true, tuning: c.String(), open: func(t *trial, addrs []string) locker {
+		client := redislock.New(c.wrap(t, t.clients(addrs[:1], redis.Options{PoolSize: c.pool})[0]))
+		return func(ctx context.Context, name string) (held, error) {
+			l, err := client.Obtain(ctx, name, ttl, nil)
+			return bsmHeld{l}, err
+		}
+	}}
+}
 
 type bsmHeld struct{ l *redislock.Lock }
 

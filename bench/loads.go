@@ -9,7 +9,7 @@ import (
 // allLoads ends with the loads that start tens of thousands of goroutines. Go never
 // frees all of a goroutine's memory, and a larger heap would flatter the later rates.
 func allLoads() []load {
-	return slices.Concat(speedLoads(), costLoads(), waitingLoads(), kindLoads(), scaleLoads(), outageLoads(), crowdLoads(), overloadLoads())
+	return slices.Concat(speedLoads(), nearbyLoads(), costLoads(), waitingLoads(), kindLoads(), scaleLoads(), outageLoads(), failoverLoads(), crowdLoads(), overloadLoads())
 }
 
 // load is one table of the report.
@@ -46,6 +46,7 @@ const (
 	theirs    = "redsync, default"
 	tuned     = "redsync, tuned"
 	pipelined = "redsync, AutoPipeline"
+	redisLock = "bsm/redislock"
 	sockets   = "bare sockets"
 )
 
@@ -76,6 +77,14 @@ func (s scenario) row(name string, contenders ...contender) row {
 		r.variants = append(r.variants, variant{c.tuning, func(t *trial) { s(t, c) }})
 	}
 	return r
+}
+
+func (s scenario) bsm(name string, tunings ...tuning) row {
+	var contenders []contender
+	for _, c := range tunings {
+		contenders = append(contenders, c.bsm())
+	}
+	return s.row(name, contenders...)
 }
 
 func (s scenario) redsync(name string, tunings ...tuning) row {

@@ -84,7 +84,7 @@ func (r result) table() string {
 func (r result) tuningNote(row row) string {
 	tryouts := r.tryouts[row.name]
 	if len(tryouts) == 0 {
-		if only := row.variants[len(row.variants)-1].name; only != "" && row.name != theirs {
+		if only := row.variants[len(row.variants)-1].name; only != "" && only != (tuning{}).String() {
 			return fmt.Sprintf("- *%s* is **%s**.\n", row.name, only)
 		}
 		return ""
@@ -121,12 +121,20 @@ func summaryTable(results []result) string {
 
 // bestOtherPeer returns the figure and the name of the best peer apart from default redsync.
 func (r result) bestOtherPeer(m metric) string {
-	peers := slices.DeleteFunc(slices.Clone(r.rows), func(x row) bool { return !x.peer || x.name == theirs })
-	if len(peers) == 0 {
+	best, found := r.bestPeer(m, theirs)
+	if !found {
 		return ""
 	}
-	best := slices.MinFunc(peers, func(x, y row) int { return m.compare(r.median(x.name, m), r.median(y.name, m)) })
-	return fmt.Sprintf("%s (%s)", number(r.median(best.name, m)), best.name)
+	return fmt.Sprintf("%s (%s)", number(r.median(best, m)), best)
+}
+
+// bestPeer returns the peer's row with the best figure, leaving out the one named except.
+func (r result) bestPeer(m metric, except string) (name string, found bool) {
+	peers := slices.DeleteFunc(slices.Clone(r.rows), func(x row) bool { return !x.peer || x.name == except })
+	if len(peers) == 0 {
+		return "", false
+	}
+	return slices.MinFunc(peers, func(x, y row) int { return m.compare(r.median(x.name, m), r.median(y.name, m)) }).name, true
 }
 
 func tableLine(cells ...string) string { return "| " + strings.Join(cells, " | ") + " |\n" }

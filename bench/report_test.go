@@ -58,5 +58,6 @@ func TestSummaryNamesTheBestOtherPeerOfEachFigure(t *testing.T) {
 	}
 	table := summaryTable([]result{r})
 	assert.Contains(t, table, "| Busy | pairs/s | 5 | 8 | 4 (redsync, AutoPipeline) |\n")
+	assert.InDelta(t, 5.0/8, overBestPeer(pairRate, ours).figure(r), 1e-9, "a target counts default redsync too, and no bare sockets")
 	assert.Contains(t, table, "| Busy | p99 wait, ms | 5 | 2 | 3 (redsync, tuned) |\n")
 }

@@ -30,7 +30,7 @@ func speedLoads() []load {
 	single := func(name, title string, s scenario) load {
 		return load{
 			name: name, title: title, about: about, metrics: pairMetrics, summary: []metric{pairRate},
-			rows: []row{s.row(ours, library()), s.row("bsm/redislock", bsm)},
+			rows: []row{s.row(ours, library()), s.bsm(redisLock, tuning{})},
 		}
 	}
 	return []load{{
@@ -54,7 +54,7 @@ func speedLoads() []load {
 		},
 		targets: []target{
 			ratio(pairRate, ours, tuned).must(atLeast, 6).aimAt(10),
-			ratio(pairRate, ours, pipelined).must(atLeast, 2.2).aimAt(3),
+			ratio(pairRate, ours, pipelined).must(atLeast, 2.3).aimAt(3),
 			ratio(pairRate, limited, pipelined).must(atLeast, 1.9).aimAt(2.2),
 			ratio(allocations, ours, theirs).must(below, 1).aimAt(0.5),
 			ratio(allocated, ours, theirs).must(below, 1).aimAt(0.5),

@@ -51,6 +51,17 @@ func ratio(m metric, row, base string) target {
 	}
 }
 
+// overBestPeer is the ratio of a row to the best of the peers that ran.
+func overBestPeer(m metric, row string) target {
+	return target{what: fmt.Sprintf("%s: (%s) ÷ (the best peer)", m, row), figure: func(r result) float64 {
+		best, found := r.bestPeer(m, "")
+		if !found {
+			return math.NaN()
+		}
+		return ratio(m, row, best).figure(r)
+	}}
+}
+
 func failedCalls(row string) target {
 	return target{what: "failed calls: " + row, figure: func(r result) float64 {
 		if r.samples[row] == nil {
