@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/redlock/redlock/internal/format"
 )
 
 // serverKey is the restart guard's record of the server that is in charge of a node.
-const serverKey = ":redlock:server"
+var serverKey = format.ServerKey("", 0)
 
 // losingWrites has the replicas of the nodes that a fault fails over miss all writes from
 // before it begins. They then lack the newest keys, and have some that were released.

@@ -3,20 +3,14 @@ package main
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/redlock/redlock/internal/format"
-	"github.com/redlock/redlock/internal/node"
 )
 
 // The default restart guard has a documented gap: a new process that reaches only blank
 // nodes, which started lately and have no record of the founders, takes them for a new
 // set. A busy machine can hide any minority from a process. So while a process is new,
 // the run lets only a minority be blank.
-
-// A node that has been up for this long is given no record, since its age shows that
-// a node that has just started is no founder.
-const foundersLife = 2 * time.Minute
 
 var foundersKey = format.FoundersKey("")
 
@@ -49,8 +43,7 @@ func (r *run) hasNewcomer() bool {
 // blankNodes returns the nodes that are blank, or do not answer.
 func (r *run) blankNodes(ctx context.Context) (blank []int) {
 	for n, admin := range r.admin {
-		uptime := time.Duration(node.ParseInfo(admin.Info(ctx, "server").Result()).Uptime) * time.Second
-		if uptime < foundersLife && admin.Exists(ctx, foundersKey).Val() == 0 {
+		if admin.Exists(ctx, foundersKey).Val() == 0 {
 			blank = append(blank, n)
 		}
 	}

@@ -44,8 +44,11 @@ const noExpiry = -1 // as PTTL says it
 
 // recordTTL is the longest that a record may outlive the work.
 func recordTTL(key string) time.Duration {
-	if key == foundersKey {
-		return foundersLife + guardTime
+	switch key {
+	case foundersKey:
+		return 30 * 24 * time.Hour
+	case serverKey:
+		return 2*time.Minute + guardTime
 	}
 	return time.Hour + time.Second // a fence's counter may be a little ahead of the clock
 }

@@ -199,9 +199,11 @@ func TestLeftovers(t *testing.T) {
 	set := func(key string, expiry time.Duration) { require.NoError(t, nodes[0].Set(ctx, key, 1, expiry).Err()) }
 	set(companion("red", "fence"), time.Hour)
 	set(companion("red", "adopted:0123"), time.Hour)
-	set(foundersKey, time.Hour)
-	require.Len(t, leftovers(ctx, nodes, true, 0), 1)
-	set(foundersKey, foundersLife)
+	set(foundersKey, 31*24*time.Hour)
+	set(serverKey, time.Hour)
+	require.Len(t, leftovers(ctx, nodes, true, 0), 2)
+	set(foundersKey, 30*24*time.Hour)
+	set(serverKey, 2*time.Minute)
 	require.Empty(t, leftovers(ctx, nodes, true, 0))
 
 	locks := []string{"red", companion("red", "readers"), companion("red", "slot:1")}
