@@ -141,7 +141,7 @@ func (t *trial) runJob(run jobRunner, name string, work func(context.Context)) {
 
 // finish ends the job, waits until the rival has had its turn, and counts what went wrong.
 func (t *trial) finish(c *contestedJob, overlaps, lost metric) {
-	stopped := c.job.Err() != nil
+	stopped := !t.ok(context.Cause(c.job))
 	c.finish()
 	c.both.Wait()
 	t.mu.Lock()

@@ -111,20 +111,22 @@ func (p *Pair) Detach() error {
 	return p.replica.replicaOf("no", "one")
 }
 
-// FailOver promotes the replica with whatever it has, kills the old master, moves the
-// links, which drops their connections, and starts a new replica.
+// FailOver promotes the replica with whatever it has, moves the links, which drops their
+// connections, kills the old master and starts a new replica.
 func (p *Pair) FailOver() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.replica.replicaOf("no", "one"); err != nil {
 		return err
 	}
-	// The old master dies first, so that the two never serve at the same time.
-	p.Master().Close()
-	p.master.Store(p.replica)
+	// The old master stops first, so that the two never serve at the same time. It is
+	// killed afterwards, since on a busy machine that would prolong the outage.
+	old := p.master.Swap(p.replica)
+	old.Freeze()
 	for _, l := range p.links {
 		l.MoveTo(p.replica.Addr)
 	}
+	old.Close()
 	return p.startReplica()
 }
 
