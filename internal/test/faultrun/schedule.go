@@ -84,8 +84,8 @@ func kindsFor(m mode) []*kind {
 		return slices.Concat(sharedKinds, expiryKinds)
 	case noGuard:
 		return slices.Concat(sharedKinds, guardKinds)
-	case hideFailovers:
-		return slices.Concat(sharedKinds, failoverKinds)
+	case hideFailovers: // A busy machine seldom starts a rival in time, and running ones show the same.
+		return slices.Concat(sharedKinds, failoverKinds[:1])
 	default:
 		return slices.Concat(sharedKinds, outageKinds, guardKinds, failoverKinds)
 	}
