@@ -16,7 +16,7 @@ import (
 )
 
 // useEveryVerb takes two locks through all verbs. On a cluster of two shards, each has one of them.
-func (f fleet) useEveryVerb() {
+func (f fleet) useEveryVerb(servers ...*redis.Client) {
 	const flags = " -ttl 1h -node-timeout 10s "
 	names := []string{"a", "b"}
 	assert.Contains(f.t, f.start("check"+flags).exits(0).stdout(), "1 of 1 nodes usable")
@@ -31,6 +31,20 @@ func (f fleet) useEveryVerb() {
 		assert.Equal(f.t, `freed "`+name+`", which "alpha" held`+"\n", f.start("revoke -now"+flags+name).exits(0).stdout())
 		f.start("run -wait 0" + flags + name + " -- true").exits(0)
 	}
+
+	// Every server finds another's record, as after a failover.
+	for _, c := range servers {
+		for _, key := range c.Keys(f.t.Context(), "*:redlock:server*").Val() {
+			require.NoError(f.t, c.Set(f.t.Context(), key, "another 0 3600 0", rig.Forever).Err())
+		}
+	}
+	for _, name := range names {
+		f.start("run -wait 0"+flags+name+" -- true").fails(69, "redlock trust")
+	}
+	f.start("trust" + flags).exits(0)
+	for _, name := range names {
+		f.start("run -wait 0" + flags + name + " -- true").exits(0)
+	}
 }
 
 func startServer(t *testing.T, args ...string) (admin *redis.Client, host, port string) {
@@ -42,11 +56,11 @@ func startServer(t *testing.T, args ...string) (admin *redis.Client, host, port 
 
 func TestEveryVerbThroughASentinel(t *testing.T) {
 	t.Parallel()
-	_, host, port := startServer(t)
+	master, host, port := startServer(t)
 	sentinel, _, _ := startServer(t, "--sentinel")
 	require.NoError(t, sentinel.Do(t.Context(), "sentinel", "monitor", "main", host, port, 1).Err())
 	f := fleet{t: t, nodes: "redis://" + sentinel.Options().Addr + "?master_name=main"}
-	f.useEveryVerb()
+	f.useEveryVerb(master)
 
 	f.nodes += "&password=secret"
 	assert.NotContains(t, f.start("list -ttl -nodes="+f.nodes).fails(64, "-ttl").stderr(), "secret")
@@ -65,7 +79,7 @@ func TestEveryVerbOnACluster(t *testing.T) {
 			return strings.Contains(shard.ClusterInfo(t.Context()).Val(), "cluster_state:ok")
 		})
 	}
-	fleet{t: t, nodes: "redis+cluster://" + first.Options().Addr}.useEveryVerb()
+	fleet{t: t, nodes: "redis+cluster://" + first.Options().Addr}.useEveryVerb(first, second)
 
 	f := fleet{t: t, nodes: first.Options().Addr} // the other shard has "a"
 	for _, line := range []string{"check", "list", "inspect a", "revoke a", "run -wait 1h a -- true"} {
