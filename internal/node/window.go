@@ -14,7 +14,7 @@ const minWindow, maxWindow = 64, 4096
 
 // window limits the attempts to lock that are under way at once. Under overload the rest wait
 // here, before their clock starts, and not in the senders, where they would time out and hold up
-// renewals and releases.
+// renewals and releases. A waiter's poll counts as an attempt.
 //
 // Its size adapts to how long attempts take. A fixed one would be too small for far nodes, or so
 // large that the calls of a burst fail on a narrow link.
@@ -81,19 +81,21 @@ func (w *window) leave(took, timeout time.Duration) {
 
 var errNotAsked = errors.New("it was not asked, since too few others answer")
 
-// Admit waits until an attempt to lock key may begin. If ok is true, the caller must call Finish.
+// Admit waits until an attempt or a poll for key may begin. If ok is true, the caller must call Finish.
 //
 // If no majority seems to be up, the nodes are pinged first, since an attempt's keys on a minority
 // would block other clients. failedPing is that round if it found no majority, and nil if ctx
 // ended or the Redlock closed.
 func (g *Group) Admit(ctx context.Context, key string, timeout time.Duration) (failedPing *Round, ok bool) {
+	// A longer timeout does not excuse a longer silence, or its rounds would fill the window all through an outage.
+	// With a little less than the timeout, the callers behind an attempt that has just timed out see the outage too.
+	silence := min(timeout, g.nodes[0].timeout) / 10 * 9
 	for pinged := false; ctx.Err() == nil && g.ctx.Err() == nil; pinged = true {
 		waited, ok := g.window.enter(ctx, g.ctx.Done())
 		if !ok {
 			break
 		}
-		// With a little less than the timeout, the callers behind an attempt that has just timed out see the outage too.
-		if pinged && !waited || g.majorityUp(key, time.Now(), timeout-timeout/10) {
+		if pinged && !waited || g.majorityUp(key, time.Now(), silence) {
 			return nil, true
 		}
 		g.window.admit(1)
