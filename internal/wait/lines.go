@@ -23,6 +23,7 @@ type Lines struct {
 	slotCounts  map[int]bool         // the Slots that lines have had; a wake-up does not say which it is for
 	sharedPolls map[Lock]*sharedPoll // see runSharedPolls
 	listening   map[string]time.Time // by channel, when a line last needed it
+	recoveredAt time.Time            // when the lines were last told that an outage is over
 }
 
 // NewLines returns Lines in which nobody waits.
