@@ -91,6 +91,7 @@ func (ls *Lines) Wait(ctx context.Context, c Caller) (result Result) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if w.element != nil {
+		l.patience = time.Since(w.Since)
 		l.dismiss(w)
 	}
 	return w.Result
