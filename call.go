@@ -65,7 +65,7 @@ func (c *call) run(ctx context.Context) (h *holding, attempts int, reason error)
 	ctx, cancel := m.limitWait(ctx, c.mode)
 	defer cancel()
 	caller := wait.Caller{
-		Client: c, Lock: m.lock, Since: c.began, Delay: m.retryDelay, TTL: m.ttl, NodeTimeout: m.timeout,
+		Client: c, Lock: m.lock, Since: c.began, Sharers: &m.sharers, Delay: m.retryDelay, TTL: m.ttl, NodeTimeout: m.timeout,
 		MinUptime: m.minUptime, Patient: m.boundsWait(c.mode), NeedsMore: c.needsMore,
 	}
 	var result wait.Result
