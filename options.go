@@ -95,6 +95,10 @@ func WithDriftFactor(f float64) MutexOption {
 // and 0 < minimum ≤ maximum. Pauses are stretched so that one Redlock polls about
 // 1,000 times a second at most. Its callers that wait for one name share their polls and
 // attempts, which have the options of the first, and whose failures count for them all.
+//
+// Without this option, a waiter that a release would wake pauses for 1.5 s once it has seen
+// the same holder for about 5 s. It still polls when the key expires, but can find another
+// library's release that much later. A waiter for a permit does not slow down.
 func WithRetryDelay(minimum, maximum time.Duration) MutexOption {
 	return mutexOption(func(s *settings) { s.retryDelay = wait.Delay{Min: minimum, Max: maximum} })
 }
@@ -194,7 +198,7 @@ func newConfig(opts []Option) (config, error) {
 		ttl:           10 * time.Second,
 		driftFactor:   0.01,
 		maxWait:       forever,
-		retryDelay:    wait.Delay{Min: 50 * time.Millisecond, Max: 250 * time.Millisecond},
+		retryDelay:    wait.Delay{Min: 50 * time.Millisecond, Max: 250 * time.Millisecond, Standby: 1500 * time.Millisecond},
 		maxExtensions: 100_000,
 	}}
 	for _, o := range opts {

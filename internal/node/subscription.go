@@ -43,6 +43,9 @@ func (g *Group) Subscribe(ctx context.Context, channel string, l Listener) {
 	}
 }
 
+// Listens reports whether as many subscriptions are open as make a majority of the nodes.
+func (g *Group) Listens() bool { return int(g.subscriptions.Load()) > len(g.nodes)/2 }
+
 func (s *subscription) run(ctx context.Context, i int) {
 	for pause := firstRedial; ctx.Err() == nil; pause = min(2*pause, lastRedial) {
 		var worked bool

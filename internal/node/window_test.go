@@ -11,13 +11,13 @@ import (
 
 // crowd has callers enter a window and stay inside.
 type crowd struct {
-	*window
+	*Window
 	admitted chan int // the number of each caller that got in
 }
 
 // newCrowd returns a full window of this size, with so many callers waiting.
 func newCrowd(t *testing.T, size, waiting int) crowd {
-	c := crowd{&window{free: make(chan struct{}, maxWindow), size: float64(size)}, make(chan int, maxWindow)}
+	c := crowd{&Window{free: make(chan struct{}, maxWindow), size: float64(size)}, make(chan int, maxWindow)}
 	for i := range waiting {
 		c.join(t.Context(), i)
 	}

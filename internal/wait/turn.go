@@ -18,6 +18,8 @@ type turn struct {
 	losses        int       // refused attempts
 	splits        int       // refusals and split votes in a row
 	holdBackUntil time.Time // until when a process that this one has woken goes first
+	holder        string    // the start of the token that the latest poll has met
+	holderPolls   int       // how many polls before it have met the same
 }
 
 // keepsLosing reports whether nearer processes keep taking the lock before this line's attempt
