@@ -9,6 +9,6 @@ import (
 )
 
 func TestThePagesSnippetsAreTheCompiledOnes(t *testing.T) {
-	snippets, examples := rig.MatchSnippets(t, "../../docs/recipes.md", "recipes_test.go")
-	require.Equal(t, examples, snippets, "one snippet for each example")
+	snippets, examples := rig.MatchSnippets(t, "../../docs/recipes.md", "recipes_test.go", "../cache/cache_test.go")
+	require.Equal(t, examples+1, snippets, "one snippet for each example, and one for the cache")
 }

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -120,97 +121,130 @@ func Example_shutdown() {
 	}
 	locks, openErr := redlock.Open(strings.Join(addrs, ","))
 	must(openErr)
+	successor := open(nodes.Clients())
+	defer successor.Close()
 	web := httptest.NewServer(http.NotFoundHandler())
 	defer web.Close()
 	server := web.Config
 	ctx, terminate := context.WithCancel(context.Background()) // stands in for the signal
 	defer terminate()
-	consume := func(ctx context.Context) error {
+	export := func(ctx context.Context) error {
 		terminate()
-		<-ctx.Done()
-		fmt.Println("the job winds down")
-		return ctx.Err()
+		time.Sleep(50 * time.Millisecond)
+		fmt.Println("after the signal, the job's context:", ctx.Err())
+		fmt.Println("it has its lock:", errors.Is(successor.NewMutex("export").TryLock(ctx), redlock.ErrTaken))
+		return nil
 	}
 
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
 	defer stop()
+	grace, cancel := context.WithCancel(context.Background())
+	defer cancel()
 	var jobs sync.WaitGroup
 	jobs.Go(func() {
-		if err := locks.NewMutex("consumer").Lead(ctx, consume); err != nil && ctx.Err() == nil {
-			log.Print(err)
+		mu := locks.NewMutex("export")
+		if mu.Lock(ctx) == nil { // the signal ends the wait, but not the work
+			err := export(mu.KeepAlive(grace))
+			log.Print("export: ", errors.Join(err, mu.Unlock(grace)))
 		}
 	})
 
-	<-ctx.Done() // 1. The signal ends the waits and tells the jobs to stop.
-	grace, cancel := context.WithTimeout(context.Background(), 20*time.Second)
-	defer cancel()
-	err := server.Shutdown(grace) // 2. Requests and jobs finish, and release their locks.
+	<-ctx.Done()
+	time.AfterFunc(20*time.Second, cancel)
+	err := server.Shutdown(grace) // requests and jobs finish, and release their locks
 	jobs.Wait()
-	err = errors.Join(err, locks.Close()) // 3. The last releases reach the slower nodes.
+	err = errors.Join(err, locks.Close()) // the last releases reach the slower nodes
 
 	must(err)
-	successor := open(nodes.Clients())
-	defer successor.Close()
-	fmt.Println("the successor's TryLock:", successor.NewMutex("consumer").TryLock(context.Background()))
+	fmt.Println("the successor's TryLock:", successor.NewMutex("export").TryLock(context.Background()))
 	// Output:
-	// the job winds down
+	// after the signal, the job's context: <nil>
+	// it has its lock: true
 	// the successor's TryLock: <nil>
 }
 
-// sharedCache stands in for a cache that all replicas use.
-type sharedCache struct{ entries sync.Map }
-
-func (c *sharedCache) Set(key, value string) { c.entries.Store(key, value) }
-
-func (c *sharedCache) Get(key string) (string, bool) {
-	entry, _ := c.entries.Load(key)
-	value, ok := entry.(string)
-	return value, ok
-}
-
-func Example_cache() {
+func Example_consumer() {
 	nodes := start()
 	defer nodes.Close()
 	locks := open(nodes.Clients())
 	defer locks.Close()
-	var cache sharedCache
-	rebuild := func(ctx context.Context, key string) (string, error) {
-		fmt.Println("rebuilding", key)
-		time.Sleep(50 * time.Millisecond)
-		return "fresh", ctx.Err()
-	}
-
-	load := func(ctx context.Context, key string) (string, error) {
-		value, ok := cache.Get(key)
-		if ok {
-			return value, nil
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	terms := 0
+	consume := func(context.Context) error {
+		if terms++; terms == 2 {
+			cancel()
 		}
-		err := locks.NewMutex("rebuild:"+key).Do(ctx, func(ctx context.Context) (err error) {
-			if value, ok = cache.Get(key); ok { // the previous holder has rebuilt it
-				return nil
-			}
-			if value, err = rebuild(ctx, key); err == nil {
-				cache.Set(key, value)
-			}
-			return err
-		})
-		return value, err
+		fmt.Println("term", terms)
+		return errors.New("the broker has hung up")
 	}
 
-	values := make([]string, 4)
-	var requests sync.WaitGroup
-	for i := range values {
-		requests.Go(func() {
-			var err error
-			values[i], err = load(context.Background(), "prices")
-			must(err)
+	for ctx.Err() == nil {
+		err := locks.NewMutex("consumer").Lead(ctx, consume)
+		if errors.Is(err, redlock.ErrClosed) {
+			break
+		}
+		if ctx.Err() == nil {
+			log.Print("the consumer has stopped: ", err)
+			time.Sleep(time.Second) // lets another replica take over
+		}
+	}
+
+	// Output:
+	// term 1
+	// term 2
+}
+
+func Example_leader() {
+	nodes := start()
+	defer nodes.Close()
+	locks := open(nodes.Clients())
+	defer locks.Close()
+	var serve func(context.Context) error
+
+	var leading atomic.Int64 // export it as a gauge
+	stand := func(ctx context.Context, myAddr string) error {
+		return locks.NewMutex("leader", redlock.WithOwner(myAddr)).Lead(ctx, func(ctx context.Context) error {
+			leading.Add(1)
+			defer leading.Add(-1)
+			return serve(ctx)
 		})
 	}
-	requests.Wait()
-	fmt.Println(values)
+	findLeader := func(ctx context.Context) (addr string, found bool, err error) {
+		addr, _, err = locks.Holder(ctx, "leader")
+		return addr, addr != "", err
+	}
+
+	show := func(ctx context.Context) error {
+		addr, found, err := findLeader(ctx)
+		fmt.Printf("gauge %d, leader %q, found %t\n", leading.Load(), addr, found)
+		return err
+	}
+	serve = show
+	must(stand(context.Background(), "10.0.0.7:8080"))
+	must(show(context.Background()))
 	// Output:
-	// rebuilding prices
-	// [fresh fresh fresh fresh]
+	// gauge 1, leader "10.0.0.7:8080", found true
+	// gauge 0, leader "", found false
+}
+
+func Example_rateLimit() {
+	nodes := start()
+	defer nodes.Close()
+	locks := open(nodes.Clients())
+	defer locks.Close()
+	callPartner := context.Cause
+
+	limited := func(ctx context.Context) error {
+		return locks.NewPermit("partner-api", 10, redlock.WithMinHold(time.Second)).Do(ctx, callPartner)
+	}
+
+	began := time.Now()
+	for range 11 {
+		must(limited(context.Background()))
+	}
+	fmt.Println("eleven calls take a second:", time.Since(began) >= time.Second)
+	// Output: eleven calls take a second: true
 }
 
 func Example_cron() {
