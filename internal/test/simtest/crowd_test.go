@@ -119,6 +119,27 @@ func TestAnOverloadedSemaphoreKeepsItsPermitsInUse(t *testing.T) {
 	require.Greater(t, impatient, patient*0.9)
 }
 
+func TestAnOverloadedMultiMutexKeepsMovingIfItsCallersAreCancelled(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		names, p := []string{"a", "b", "c", "d"}, f.Process().Delay(7*ms)
+		job, holds := countHolds(10 * ms)
+		perSecond := rate(holds, time.Second, 3*time.Second)
+		patient := make(chan rig.Result, 1)
+		time.AfterFunc(time.Second, func() {
+			patient <- rig.Timed(f.Ctx, func(ctx context.Context) error { return p.NewMultiMutex(names).Do(ctx, job) })
+		})
+		arrive(f.Within(3*time.Second), 5*ms, func() {
+			ctx, cancel := context.WithCancel(f.Ctx)
+			time.AfterFunc(500*ms, cancel)
+			_ = p.NewMultiMutex(names).Do(ctx, job)
+		})
+		require.GreaterOrEqual(t, perSecond(), 25.0) // a hold and three round trips allow 32
+		r := <-patient
+		require.NoError(t, r.Err)
+		require.Less(t, r.Took, time.Second, "a caller that stays is not passed over for long")
+	})
+}
+
 func TestAnOverloadedMultiMutexKeepsMoving(t *testing.T) {
 	names := []string{"a", "b", "c", "d"}
 	rig.SimulateEach(t, 3, map[string]bool{"WithMaxWait": true, "a deadline": false}, func(t *testing.T, f *rig.Fleet, maxWait bool) {
