@@ -22,16 +22,17 @@ const minWindow, maxWindow = 64, 4096
 // Its size adapts to how long attempts take. A fixed one would be too small for far nodes, or so
 // large that the calls of a burst fail on a narrow link.
 type Window struct {
-	group *Group
-	free  chan struct{} // has a value for each attempt that may begin now
-	took  atomic.Int64  // how long the latest attempt took
+	group      *Group
+	maxTimeout time.Duration // it adapts as if no round had a longer one
+	free       chan struct{} // has a value for each attempt that may begin now
+	took       atomic.Int64  // how long the latest attempt took
 
 	mu   sync.Mutex
 	size float64
 }
 
-func newWindow(g *Group) *Window {
-	w := &Window{group: g, free: make(chan struct{}, maxWindow), size: minWindow}
+func newWindow(g *Group, maxTimeout time.Duration) *Window {
+	w := &Window{group: g, maxTimeout: maxTimeout, free: make(chan struct{}, maxWindow), size: minWindow}
 	w.open(minWindow)
 	return w
 }
@@ -121,5 +122,5 @@ func (w *Window) Finish(r *Round) {
 		}()
 		return
 	}
-	w.leave(time.Since(r.start), r.op.Timeout)
+	w.leave(time.Since(r.start), min(r.op.Timeout, w.maxTimeout))
 }
