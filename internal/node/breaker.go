@@ -156,7 +156,8 @@ func (s *sender) refusal(now time.Time, timeout time.Duration, needed bool) erro
 	if err == nil {
 		return nil
 	}
-	mayBeBack := s.down != nil && now.Sub(s.failedAt) > staleAfter && s.silence(now) <= timeout
+	// A failure does not age while a ping is out. A dial can take half a second to fail, and would hold up every split vote.
+	mayBeBack := s.down != nil && now.Sub(s.failedAt)-s.silence(now) > staleAfter && s.silence(now) <= timeout
 	if s.down != nil || s.silence(now) > 2*s.roundTrip { // a server that is just far away needs no ping
 		s.ping(now, needed)
 	}

@@ -2,11 +2,14 @@ package simtest
 
 import (
 	"context"
+	"net"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -36,6 +39,24 @@ func TestASplitVoteHasOneWinnerThoughRefusalsComeFirst(t *testing.T) {
 				rig.Only(t, err, redlock.ErrTaken)
 			}
 			time.Sleep(time.Second)
+		}
+	})
+}
+
+func TestASplitVoteDoesNotWaitForANodeThatIsKnownToBeDead(t *testing.T) {
+	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
+		p := f.Process()
+		p.Wires[:1].Intercept(func([]redis.Cmder) error {
+			time.Sleep(450 * ms) // go-redis dials a closed port several times
+			return &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+		})
+		f.Set("job", "other", 1)
+		rig.Only(t, p.NewMutex("job").TryLock(f.Ctx), redlock.ErrTaken)
+		for range 100 {
+			time.Sleep(20 * ms)
+			r := rig.Timed(f.Ctx, p.NewMutex("job").TryLock)
+			rig.Only(t, r.Err, redlock.ErrTaken)
+			require.Less(t, r.Took, 10*ms)
 		}
 	})
 }
