@@ -22,17 +22,16 @@ const minWindow, maxWindow = 64, 4096
 // Its size adapts to how long attempts take. A fixed one would be too small for far nodes, or so
 // large that the calls of a burst fail on a narrow link.
 type Window struct {
-	group      *Group
-	maxTimeout time.Duration // it adapts as if no round had a longer one
-	free       chan struct{} // has a value for each attempt that may begin now
-	took       atomic.Int64  // how long the latest attempt took
+	group *Group
+	free  chan struct{} // has a value for each attempt that may begin now
+	took  atomic.Int64  // how long the latest attempt took
 
 	mu   sync.Mutex
 	size float64
 }
 
-func newWindow(g *Group, maxTimeout time.Duration) *Window {
-	w := &Window{group: g, maxTimeout: maxTimeout, free: make(chan struct{}, maxWindow), size: minWindow}
+func newWindow(g *Group) *Window {
+	w := &Window{group: g, free: make(chan struct{}, maxWindow), size: minWindow}
 	w.open(minWindow)
 	return w
 }
@@ -93,15 +92,13 @@ var errNotAsked = errors.New("it was not asked, since too few others answer")
 // ended or the Redlock closed.
 func (w *Window) Admit(ctx context.Context, key string, timeout time.Duration) (failedPing *Round, ok bool) {
 	g := w.group
-	// A longer timeout does not excuse a longer silence, or its rounds would fill the window all through an outage.
-	// With a little less than the timeout, the callers behind an attempt that has just timed out see the outage too.
-	silence := min(timeout, g.nodes[0].timeout) / 10 * 9
 	for pinged := false; ctx.Err() == nil && g.ctx.Err() == nil; pinged = true {
 		waited, ok := w.enter(ctx, g.ctx.Done())
 		if !ok {
 			break
 		}
-		if pinged && !waited || g.majorityUp(key, time.Now(), silence) {
+		// With a little less than the timeout, the callers behind an attempt that has just timed out see the outage too.
+		if pinged && !waited || g.majorityUp(key, time.Now(), timeout-timeout/10) {
 			return nil, true
 		}
 		w.open(1)
@@ -122,5 +119,5 @@ func (w *Window) Finish(r *Round) {
 		}()
 		return
 	}
-	w.leave(time.Since(r.start), min(r.op.Timeout, w.maxTimeout))
+	w.leave(time.Since(r.start), r.op.Timeout)
 }

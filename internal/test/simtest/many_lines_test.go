@@ -51,7 +51,7 @@ func TestAllLinesHearThatAnOutageIsOver(t *testing.T) {
 	})
 }
 
-// Polls that wait ever longer for frozen nodes must not keep other lines from learning of the outage.
+// There are more lines than the window admits.
 func TestManyLinesGiveUpAfterTenSecondsOfOutage(t *testing.T) {
 	rig.SimulateEach(t, 1, outages, func(t *testing.T, f *rig.Fleet, fail func(*rig.Fleet, ...int)) {
 		p := f.Process()
