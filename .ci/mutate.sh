@@ -143,6 +143,33 @@ each_breakage() {
     internal/wait/try.go 'if p == nil {' 'if p != nil { ls.mu.Unlock(); ls.sendPoll(c, nil, c.NodeTimeout).Wait(ctx); ls.mu.Lock() } else {'
   "$1" "wait: a writer's key lapses between polls" simtest/TestAWriterWithAShortTTLIsNotStarvedByReaders \
     internal/wait/poll.go 'if hasReaders(answers) {' 'if false {'
+  "$1" 'wait: a password that worked is permanent' simtest/TestAStandbyOutlastsABadCertificateOrPassword \
+    internal/node/errors.go ' && !errors.Is(err, errWorkedBefore)' ''
+  "$1" 'wait: a wrong password is an outage' simtest/TestACertificateOrPasswordThatWasNeverRightFailsAtOnce \
+    internal/node/sender.go ' && !s.answeredAt.IsZero()' ''
+  "$1" 'wait: a standby polls at full rate' simtest/TestAStandbyCostsUnderTenCommandsASecond \
+    internal/wait/poll.go 'if l.standsBy(round) {' 'if false {'
+  "$1" 'wait: slow polls with no subscription' simtest/TestAWaiterKeepsItsPollRateUnlessItIsAStandby \
+    internal/wait/poll.go ' && l.all.nodes.Listens()' ''
+  "$1" 'wait: slow polls outside the queue' simtest/TestAWaiterKeepsItsPollRateUnlessItIsAStandby \
+    internal/wait/poll.go 'key.Rank >= 0 && ' ''
+  "$1" 'wait: slow polls with no known expiry' simtest/TestAWaiterKeepsItsPollRateUnlessItIsAStandby \
+    internal/wait/poll.go 'key.Left >= 0 && ' ''
+  "$1" 'wait: slow polls for a permit' simtest/TestAWaiterKeepsItsPollRateUnlessItIsAStandby \
+    internal/wait/poll.go ' && l.lock.Kind != Permits' ''
+  "$1" 'wait: slow polls while holders change' simtest/TestAWaiterKeepsItsPollRateUnlessItIsAStandby \
+    internal/wait/poll.go 'key.Text != l.holder' 'false'
+  "$1" 'wait: polls pass no window' simtest/TestWaitersDoNotJamANarrowLink \
+    internal/wait/poll.go 'l.all.nodes.Polls.Admit(ctx, l.lock.Key, timeout)' '(*node.Round)(nil), true' \
+    internal/wait/poll.go 'l.all.nodes.Polls.Finish(round)' ''
+  "$1" "wait: polls share the attempts' window" simtest/TestWaitersDoNotJamANarrowLink \
+    internal/node/group.go 'g.timers.New =' 'g.Polls = g.Attempts; g.timers.New ='
+  "$1" 'wait: lines do not hear of a recovery' simtest/TestAllLinesHearThatAnOutageIsOver \
+    internal/wait/outage.go 'other.pollWithin(0)' ''
+  "$1" 'wait: cancellations are not foreseen' simtest/TestAnOverloadedMultiMutexKeepsMovingIfItsCallersAreCancelled \
+    internal/wait/line.go 'l.patience > 0' 'false'
+  "$1" 'node: a split vote waits for a dead node' simtest/TestASplitVoteDoesNotWaitForANodeThatIsKnownToBeDead \
+    internal/node/breaker.go 'now.Sub(s.failedAt)-s.silence(now)' 'now.Sub(s.failedAt)'
   "$1" "a taker leaves the giver's token" realtest/TestATakerReplacesOrRemovesTheGiversToken \
     handoff.go '(not value or value == ARGV[3])' '(not value)'
   "$1" 'READONLY reworded for readers' compat/TestReadersFollowAnAddressToANewMaster \
