@@ -177,7 +177,7 @@ each_breakage() {
   "$1" 'a minimum hold stays on its nodes' realtest/TestAMinimumHoldAlsoGoesToNodesThatHaveNoKey \
     scripts.go "and ARGV[4] == '1'" 'and false'
   "$1" 'no more time after a pause' simtest/TestATickRunsThoughItsConnectionsAreColdOrForgotten \
-    internal/node/round.go 'resumed != 0 &&' 'false &&'
+    internal/node/round.go 'left > op.Timeout &&' 'false &&'
   "$1" 'ForceUnlock without comparing the token' realtest/TestForceUnlockSparesAHolderThatCameAfterItsRead \
     revoke.go 'local same = value == ARGV[1]' 'local same = true'
   "$1" 'List hides a lock that needs a silent node' realtest/TestListShowsALockWhoseMajorityNeedsANodeThatIsDown \

@@ -13,8 +13,8 @@ import (
 func TestBadUsage(t *testing.T) {
 	f := newFleet(t)
 	for line, cause := range map[string]string{
-		"":                                       "run, list, inspect, revoke or check",
-		"lock job":                               "run, list, inspect, revoke or check",
+		"":                                       "run, list, inspect, revoke, trust or check",
+		"lock job":                               "run, list, inspect, revoke, trust or check",
 		"-nodes=redis://:secret@127.0.0.1 check": "first argument",
 		"run":                                    "NAME -- COMMAND",
 		"run job --":                             "NAME -- COMMAND",

@@ -138,7 +138,7 @@ func (g *Guard) Judge(i int, info node.Info, op *node.Op) (final func() error, d
 	mustRead := s.readAt.IsZero() || doubt != nil && age >= recheckAfter
 	mustRenew := false
 	if life := lifeFor(op.MinUptime); !op.ReadOnly {
-		mustRenew = mustRead || life > s.life || age >= refreshAfter || s.unwritten && age >= recheckAfter
+		mustRenew = life > s.life || age >= refreshAfter || s.unwritten && age >= recheckAfter
 		s.lastAt, s.life, s.unwritten = info.At, max(s.life, life), s.unwritten || mustRenew
 	}
 	if mustRead || mustRenew {

@@ -69,6 +69,7 @@ func (g *Guard) refresh(s *server, info node.Info, op *node.Op) {
 		return
 	}
 	g.learn(s, key, stored, info)
+	s.unwritten = s.unwritten || stored.id != s.id && !op.ReadOnly
 	// A Lock may ask for a longer life during a write.
 	for s.unwritten && err == nil {
 		renewed := s.record

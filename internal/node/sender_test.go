@@ -294,6 +294,7 @@ func TestANodeThatIsAskedAgainTimesOutThoughASecondReplyWasJudged(t *testing.T) 
 	run(t, func(t *testing.T, g *Group, s *server) {
 		g.Guard = unsureGuard{}
 		op, _ := echo("key", "text", func(op *Op) {
+			op.Deadline = time.Now().Add(timeout)
 			op.Rule = func(tally quorum.Tally, _ []quorum.Answer) quorum.Verdict {
 				if tally[quorum.Failed] > 0 {
 					return quorum.NoQuorum

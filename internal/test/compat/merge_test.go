@@ -284,7 +284,7 @@ func (n batchNode) batch(t *testing.T, findings []string, fault string, pause ti
 
 func TestEachCallerInABatchGetsItsOwnAnswer(t *testing.T) {
 	t.Parallel()
-	const everything = "ACL SETUSER all reset on >PASSWORD ~locks:* +@all" // with MGET and EXISTS
+	const everything = "ACL SETUSER all reset on >PASSWORD ~locks:* ~:redlock:* +@all" // with MGET and EXISTS
 	plain, shard := start(t, 1)[0], startCluster(t, 1)[0]
 	for _, row := range []struct {
 		name string

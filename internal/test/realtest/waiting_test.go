@@ -177,7 +177,7 @@ func TestACutOffWaiterStaysOutOfTheWay(t *testing.T) {
 	log.AwaitDown(t, 3)
 
 	f.Run("config resetstat", 1)
-	f.Await("it goes on trying", func(c *redis.Client) bool { return f.Calls(c, "evalsha") > 5 }, 1)
+	f.Await("it goes on trying", func(c *redis.Client) bool { return f.Calls(c, "ping") > 5 }, 1)
 	require.LessOrEqual(t, f.Calls(f.Admin[1], "set"), 1)
 	require.Zero(t, f.Calls(f.Admin[1], "zadd"))
 

@@ -116,7 +116,7 @@ func TestAWaiterInsideTheGuardPollsRarelyButEveryTwoSeconds(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		polls := p.Wires.Count("evalsha")
 		time.Sleep(10 * time.Second)
-		require.InDelta(t, 7, polls.Load(), 2)
+		require.InDelta(t, 2*7, polls.Load(), 2, "with each poll, the guard reads its record")
 	})
 }
 

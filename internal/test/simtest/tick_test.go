@@ -45,3 +45,12 @@ func TestOnlyAMissingMajorityGetsMoreTimeAfterAPause(t *testing.T) {
 		rig.Timed(f.Ctx, second.NewMutex("job").TryLock).Is(t, nodeTimeout, redlock.ErrNoQuorum)
 	})
 }
+
+func TestALockOnAColdClientStillGivesUpAfterTenSeconds(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		f.Freeze()
+		result := rig.Timed(f.Ctx, f.ColdProcess().NewMutex("job").Lock)
+		rig.Only(t, result.Err, redlock.ErrNoQuorum)
+		require.InDelta(t, 10*time.Second, result.Took, float64(nodeTimeout))
+	})
+}
