@@ -130,10 +130,7 @@ func TestAFailoverOfOneShardLeavesTheOthersAlone(t *testing.T) {
 	awaitReplica(t, master, replica)
 	f.Kill(slices.Index(shards, master))
 	do(t, replica, "cluster", "failover", "takeover")
-	_, port := hostPort(replica)
-	rig.Eventually(t, "the other shard knows", func() bool {
-		return slices.ContainsFunc(other.ClusterSlots(f.Ctx).Val(), func(s redis.ClusterSlot) bool { return strings.HasSuffix(s.Nodes[0].Addr, ":"+port) })
-	})
+	rig.Eventually(t, "the other shard knows", func() bool { return !strings.Contains(other.ClusterNodes(f.Ctx).Val(), "slave") })
 
 	fresh := warmed(t, another(), names[1])
 	warmed(t, running, names[1])

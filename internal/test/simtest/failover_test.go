@@ -321,7 +321,7 @@ func TestAnErrorIsNoEvidenceThatARecordIsMissing(t *testing.T) {
 
 func TestALongLockGetsALongRecordWhileAShortOneIsBeingWritten(t *testing.T) {
 	for gap := range 8 {
-		rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		rig.Simulate(t, 1, func(_ *testing.T, f *rig.Fleet) {
 			p := f.Process().Delay(10 * ms)
 			time.Sleep(time.Hour / 2)
 			f.Async(f.Ctx, p.NewMutex("short").TryLock)
