@@ -133,7 +133,7 @@ func Example_shutdown() {
 		time.Sleep(50 * time.Millisecond)
 		fmt.Println("after the signal, the job's context:", ctx.Err())
 		fmt.Println("it has its lock:", errors.Is(successor.NewMutex("export").TryLock(ctx), redlock.ErrTaken))
-		return nil
+		return ctx.Err()
 	}
 
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
