@@ -146,7 +146,7 @@ each_breakage() {
   "$1" 'wait: a password that worked is permanent' simtest/TestAStandbyOutlastsABadCertificateOrPassword \
     internal/node/errors.go ' && !errors.Is(err, errWorkedBefore)' ''
   "$1" 'wait: a wrong password is an outage' simtest/TestACertificateOrPasswordThatWasNeverRightFailsAtOnce \
-    internal/node/sender.go ' && !s.answeredAt.IsZero()' ''
+    internal/node/sender.go 's.node.hasAnswered.Load() && ' ''
   "$1" 'wait: a standby polls at full rate' simtest/TestAStandbyCostsUnderTenCommandsASecond \
     internal/wait/poll.go 'if l.standsBy(round) {' 'if false {'
   "$1" 'wait: slow polls with no subscription' simtest/TestAWaiterKeepsItsPollRateUnlessItIsAStandby \

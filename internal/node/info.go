@@ -95,7 +95,7 @@ func (g *Group) AskOne(ctx context.Context, i int, key string, cmd Command, time
 
 // MasterFor returns the client of the shard that has key, or nil if this is no cluster. It does no I/O.
 func (s Server) MasterFor(key string) *redis.Client {
-	if cluster, ok := s.Client.(clusterClient); ok && s.Cluster {
+	if cluster, ok := s.Client.(clusterClient); ok {
 		master, _ := cluster.MasterForKey(endedContext, key)
 		return master
 	}

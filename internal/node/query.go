@@ -3,8 +3,11 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
-	"sync"
+	"slices"
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -61,15 +64,21 @@ func (s Server) Masters(ctx context.Context) ([]redis.UniversalClient, error) {
 	if !ok {
 		return []redis.UniversalClient{s.Client}, nil
 	}
-	return Within(ctx, func() (masters []redis.UniversalClient, err error) {
-		var mu sync.Mutex
-		err = cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
-			mu.Lock()
-			defer mu.Unlock()
-			masters = append(masters, master)
+	return Within(ctx, func() ([]redis.UniversalClient, error) {
+		var masters atomic.Int64
+		err := cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error {
+			masters.Add(1)
 			return nil
 		})
-		return masters, err
+		// go-redis also counts masters that have no slot, such as a dead one after a failover.
+		const enough = 1 << 17 // these numbers fall into every slot
+		owners := map[redis.UniversalClient]bool{}
+		for n := 0; n < enough && len(owners) < int(masters.Load()); n++ {
+			if owner := s.MasterFor(strconv.Itoa(n)); owner != nil {
+				owners[owner] = true
+			}
+		}
+		return slices.Collect(maps.Keys(owners)), err
 	})
 }
 

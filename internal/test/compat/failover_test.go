@@ -122,6 +122,9 @@ func TestAFailoverOfOneShardLeavesTheOthersAlone(t *testing.T) {
 		host, port := hostPort(c)
 		do(t, replica, "cluster", "meet", host, port)
 	}
+	rig.Eventually(t, "the replica knows the slots that it is to take over", func() bool {
+		return strings.Contains(replica.ClusterInfo(f.Ctx).Val(), "cluster_state:ok")
+	})
 	id := master.Do(f.Ctx, "cluster", "myid").Val()
 	rig.Eventually(t, "the replica follows", func() bool { return replica.Do(f.Ctx, "cluster", "replicate", id).Err() == nil })
 	rig.Eventually(t, "the other shard knows of it", func() bool { return strings.Contains(other.ClusterNodes(f.Ctx).Val(), "slave") })
@@ -130,11 +133,14 @@ func TestAFailoverOfOneShardLeavesTheOthersAlone(t *testing.T) {
 	awaitReplica(t, master, replica)
 	f.Kill(slices.Index(shards, master))
 	do(t, replica, "cluster", "failover", "takeover")
-	rig.Eventually(t, "the other shard knows", func() bool { return !strings.Contains(other.ClusterNodes(f.Ctx).Val(), "slave") })
+	rig.Eventually(t, "the other shard knows that the dead master has no slots", func() bool {
+		return strings.Contains(other.ClusterNodes(f.Ctx).Val(), " disconnected\n")
+	})
 
 	fresh := warmed(t, another(), names[1])
 	warmed(t, running, names[1])
 	requireGuardedUntilTrust(t, holder, fresh, running)
+	assert.Equal(t, []string{"job"}, listed(t, fresh), "the dead master is still a member")
 }
 
 func TestFormatOfTheRecordOfAServer(t *testing.T) {

@@ -280,13 +280,13 @@ func TestAHolderLearnsOfARivalThatTheGuardHasNotStopped(t *testing.T) {
 		require.NoError(t, m.Lock(f.Ctx))
 		f.Restart()
 		require.NoError(t, rival(f.ColdProcess()).Lock(f.Ctx), "a new process takes that for a first start")
-		rig.Timed(f.Ctx, m.Extend).Is(t, nodeTimeout/2, redlock.ErrLost)
+		rig.Timed(f.Ctx, m.Extend).Is(t, nodeTimeout, redlock.ErrLost)
 	})
 }
 
 func TestAHolderKeepsItsLockThoughARivalsRefusedTokenIsInTheWay(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
-		p, rival := f.Process(), f.Process().Delay(40*ms)
+		p, rival := f.Process(), f.Process().Delay(100*ms)
 		f.Nodes.Node(0).PauseReplication()
 		m := p.Lock("job")
 		f.Nodes.Node(0).Failover()

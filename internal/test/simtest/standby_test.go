@@ -184,3 +184,15 @@ func (c noSubscribeConn) Write(data []byte) (int, error) {
 	}
 	return c.Conn.Write(data)
 }
+
+// The holder has renewed its key on a minority only, so the lock is free long before that key expires.
+func TestAStandbyTakesALockWhenAMajorityOfItsKeysHasExpired(t *testing.T) {
+	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
+		for i, life := range []time.Duration{time.Minute, 2 * ttl, 2 * ttl} {
+			require.NoError(t, f.Admin[i].Set(f.Ctx, "job", "other", life).Err())
+		}
+		result := rig.Timed(f.Ctx, f.Process().Delays(0, ms, 2*ms).NewMutex("job").Lock)
+		require.NoError(t, result.Err)
+		require.InDelta(t, 2*ttl, result.Took, float64(20*ms))
+	})
+}
