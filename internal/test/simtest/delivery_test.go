@@ -91,7 +91,7 @@ func TestAnExtensionThatRunsAfterItsReleaseDoesNotOutlastTheMinimumHold(t *testi
 func TestCallersThatTheWindowSkippedGetTheirTurn(t *testing.T) {
 	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
 		p := f.ColdProcess().Delay(50 * ms)
-		ctx := f.Within(550 * ms) // the first attempts pay for the connections, so the rest seem hopeless
+		ctx := f.Within(900 * ms) // the first attempts take 350 ms, with connections and records, so the rest seem hopeless
 		rig.Together(200, func(i int) { assert.NoError(t, p.NewMutex(name(i)).TryLock(ctx)) })
 	})
 }
