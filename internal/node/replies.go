@@ -14,6 +14,9 @@ func (p *pipeline) handOutReplies(node int, now time.Time) (again, unconfirmed [
 	for i := range p.entries {
 		e := &p.entries[i]
 		if e.repeats = e.needsRepeat(node, e.previous >= 0 && p.entries[e.previous].repeats); e.repeats {
+			if e.round.kind == cleanup && e.vote() == quorum.Yes { // its repeat will find no key
+				e.round.receive(node, e.Reply)
+			}
 			again = append(again, e.request)
 			continue
 		}
