@@ -79,7 +79,7 @@ each_breakage() {
   "$1" 'node: a restarted node disowns a release' simtest/TestWithTheGuardARestartedNodeDoesNotDisownARelease \
     internal/node/replies.go 'e.round.op.MinUptime > 0' 'false'
   "$1" 'node: a yes dropped after a resend' simtest/TestAYesCountsThoughItsPipelineWasResent \
-    internal/node/replies.go 'e.vote() == quorum.Yes' 'false'
+    internal/node/replies.go 'if e.vote() == quorum.Yes' 'if false'
   "$1" 'node: no clean-up after a late SET' simtest/TestASetThatRunsAfterItsCleanupIsCleanedUpAgain \
     internal/node/replies.go 'e.round.kind != cleanup && !neverRan(e.Err)' 'false'
   "$1" 'node: a failed clean-up not repeated' simtest/TestAReleaseIsRepeatedAfterAnErrorThatPasses \
