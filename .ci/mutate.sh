@@ -63,7 +63,7 @@ each_breakage() {
     internal/guard/record.go 'max(s.life, stored.life)' 's.life' \
     internal/guard/record.go 'not life or tonumber(ARGV[3]) > tonumber(life)' 'true'
   "$1" 'guard: no renewal after a takeover' simtest/TestAJobKeepsItsLockThroughAFailover \
-    internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' 'false'
+    internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' 'guarded == nil'
   "$1" 'guard: any earlier yes will do' simtest/TestARestartedNodeThatHadMissedATTLOfRenewalsHasNoVote \
     internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' '!r.op.KeptUntil[i].IsZero()'
   "$1" "guard: a rival's token ignored" simtest/TestAHolderLearnsOfARivalThatTheGuardHasNotStopped \

@@ -24,6 +24,7 @@ func TestWaitersDoNotJamANarrowLink(t *testing.T) {
 		}
 		time.Sleep(100 * ms)
 		p.Wires.Limit(150_000)
+		time.Sleep(2 * time.Second) // the window has grown on the wide link, and must shrink again
 		for i := range 8 {
 			time.Sleep(300 * ms)
 			r := rig.Timed(f.Ctx, p.NewMutex(name(-1-i)).TryLock)
