@@ -65,7 +65,7 @@ each_breakage() {
   "$1" 'guard: no renewal after a takeover' simtest/TestAJobKeepsItsLockThroughAFailover \
     internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' 'guarded == nil'
   "$1" 'guard: any earlier yes will do' simtest/TestARestartedNodeThatHadMissedATTLOfRenewalsHasNoVote \
-    internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' '!r.op.KeptUntil[i].IsZero()'
+    internal/node/round.go 'guarded.Since.Before(r.op.KeptUntil[i])' 'guarded != nil && !r.op.KeptUntil[i].IsZero()'
   "$1" "guard: a rival's token ignored" simtest/TestAHolderLearnsOfARivalThatTheGuardHasNotStopped \
     internal/quorum/values.go 'a.Text == first[i].Text' 'a.Text == first[i].Text+"x"'
   "$1" 'guard: the third renewal too late' simtest/TestJobsSurviveARollingRestart \

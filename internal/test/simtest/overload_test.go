@@ -37,11 +37,13 @@ func TestNoCallFailsOnANodeThatAllowsOneConnection(t *testing.T) {
 		const roundTrip = 50 * ms
 		p := f.Process().Delay(roundTrip)
 		connection := make(chan struct{}, 1)
+		var refused atomic.Int32
 		p.Wires.Intercept(func([]redis.Cmder) error {
 			select {
 			case connection <- struct{}{}:
 				return nil
 			default:
+				refused.Add(1)
 				time.Sleep(3 * roundTrip) // both of the client's pools dial
 				return rig.ReplyError("ERR max number of clients reached")
 			}
@@ -54,5 +56,6 @@ func TestNoCallFailsOnANodeThatAllowsOneConnection(t *testing.T) {
 				assert.NoError(t, m.Unlock(f.Ctx))
 			}
 		})
+		assert.Less(t, refused.Load(), int32(40), "another connection is tried once a second, and not at every tick")
 	})
 }
