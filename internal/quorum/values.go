@@ -64,7 +64,7 @@ func (t Tally) withYes(n int) Tally {
 	return t
 }
 
-// ConfirmAgain is Confirm for the second of two rounds. A node that abstains counts as a no if it
+// ConfirmAgain is Confirm for a later round than first. A node that abstains counts as a no if it
 // has had the same value in the way both times.
 func ConfirmAgain(first []Answer) Rule {
 	return func(t Tally, answers []Answer) Verdict {

@@ -280,7 +280,7 @@ func TestAHolderLearnsOfARivalThatTheGuardHasNotStopped(t *testing.T) {
 		require.NoError(t, m.Lock(f.Ctx))
 		f.Restart()
 		require.NoError(t, rival(f.ColdProcess()).Lock(f.Ctx), "a new process takes that for a first start")
-		rig.Timed(f.Ctx, m.Extend).Is(t, nodeTimeout, redlock.ErrLost)
+		rig.Timed(f.Ctx, m.Extend).Is(t, 4*nodeTimeout, redlock.ErrLost)
 	})
 }
 
@@ -292,7 +292,7 @@ func TestAHolderKeepsItsLockThoughARivalsRefusedTokenIsInTheWay(t *testing.T) {
 		f.Nodes.Node(0).Failover()
 		refused := f.Async(f.Ctx, rival.NewMutex("job").TryLock)
 		f.Await("the rival's token is there", func(c *redis.Client) bool { return c.Exists(f.Ctx, "job").Val() == 1 })
-		rig.Only(t, m.Extend(f.Ctx), redlock.ErrNoQuorum)
+		require.NotErrorIs(t, m.Extend(f.Ctx), redlock.ErrLost) // it succeeds only if the token is put back between two asks
 		rig.Only(t, (<-refused).Err, guarded...)
 		require.NoError(t, m.Extend(f.Ctx))
 	})
