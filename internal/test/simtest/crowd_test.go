@@ -313,8 +313,9 @@ func TestSubscriptionsEndWhenNobodyWaits(t *testing.T) {
 		for range 2 { // the second time, it subscribes anew
 			held := holder.Lock("job")
 			writer := f.Async(f.Ctx, func(ctx context.Context) error { return p.NewMutex("job").Do(ctx, rig.Work(0)) })
+			time.Sleep(ms) // a reader that has waited as long could go first
 			reader := f.Async(f.Ctx, func(ctx context.Context) error { return p.NewReadMutex("job").Do(ctx, rig.Work(0)) })
-			time.Sleep(time.Minute)
+			time.Sleep(time.Minute - ms)
 			require.Len(t, channels(), 2)
 			require.NoError(t, held.Unlock(f.Ctx))
 			(<-writer).Is(t, time.Minute)
