@@ -92,7 +92,7 @@ func TestARunningRivalNoticesAnAddressThatMovesToAnEmptyServer(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		f.Nodes.Node(1).Failover()
 		rig.Only(t, running.NewMutex("job").TryLock(f.Ctx), guarded...)
-		f.AwaitValue("job", "", 1, 2) // the attempt has withdrawn its token
+		f.AwaitValue("job", "", 1, 2)                                                       // the attempt has withdrawn its token
 		rig.Only(t, f.ColdProcess().Reach(1, 2).NewMutex("job").TryLock(f.Ctx), guarded...) // from the record that it has left
 		require.NoError(t, running.NewMutex("job").Lock(f.Ctx))
 		require.True(t, time.Now().After(until))
