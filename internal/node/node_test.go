@@ -79,6 +79,7 @@ func TestAShardIsNotForgottenWhileItIsReportedDown(t *testing.T) {
 		time.Sleep(time.Second)
 		require.NoError(t, (<-send(g, "other", "works")).Err)
 		time.Sleep(time.Second)
+		synctest.Wait() // a sleep alone does not order the workers' writes before this read
 		require.Zero(t, g.nodes[0].monitor.down)
 	})
 }

@@ -103,6 +103,7 @@ func run(t *testing.T, test func(*testing.T, *Group, *server)) {
 		test(t, g, s)
 		s.set(time.Millisecond, nil)
 		time.Sleep(time.Hour)
+		synctest.Wait()
 		require.False(t, hasWork(g))
 		require.False(t, g.nodes[0].only.ticking)
 	})
