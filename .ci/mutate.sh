@@ -183,7 +183,7 @@ each_breakage() {
   "$1" 'List hides a lock that needs a silent node' realtest/TestListShowsALockWhoseMajorityNeedsANodeThatIsDown \
     list.go '!= quorum.Refused' '== quorum.Won'
   "$1" 'a shard taken for the whole cluster' compat/TestOpenReachesAClusterOnlyByItsURL \
-    internal/node/query.go 'if moved(reply.Err()) {' 'if moved(reply.Err()) && false {'
+    internal/node/shards.go 'if moved(reply.Err()) {' 'if moved(reply.Err()) && false {'
   "$1" 'a paused job is still alive' realtest/TestAPausedJobsContextHasEndedWithItsValidity \
     internal/hold/renewer.go 'c.renewer.hold.State() == Lost' 'false'
 }

@@ -130,18 +130,7 @@ return call('set', KEYS[1], table.concat({ARGV[1], since, life, trusted}, ' '), 
 // recordKeys yields each master of node i, with the key of its record. On a cluster, that is the
 // first of a series of keys that is in one of its slots. It does no I/O.
 func (g *Guard) recordKeys(i int) iter.Seq2[*redis.Client, string] {
-	const enough = 1 << 16 // to reach any shard that has a few of the 16,384 slots
-	return func(yield func(*redis.Client, string) bool) {
-		server, seen := g.group.Servers[i], map[*redis.Client]bool{}
-		for n := 0; n == 0 || server.Cluster && n < enough; n++ {
-			key := format.ServerKey(g.prefix, n)
-			if master := server.MasterFor(key); !seen[master] {
-				if seen[master] = true; !yield(master, key) {
-					return
-				}
-			}
-		}
-	}
+	return g.group.Servers[i].Shards(func(n int) string { return format.ServerKey(g.prefix, n) })
 }
 
 // Trust ends the wait of node i's server, or of all its shards, for every client.

@@ -60,13 +60,17 @@ func TestASetThatRunsAfterItsTTLIsStillCleanedUp(t *testing.T) {
 	})
 }
 
+func cleanUpStoredKey(g *Group) {
+	writes := g.NewWrites(time.Hour)
+	writes.nodes[0].storedAt.Store(1)
+	undo, _ := echo("key", "undo", func(op *Op) { op.Writes = &writes })
+	g.Cleanup(undo)
+}
+
 func TestADeadNodeIsRarelyDialledForItsBacklog(t *testing.T) {
 	run(t, func(t *testing.T, g *Group, s *server) {
 		s.set(time.Millisecond, errRefused)
-		writes := g.NewWrites(time.Hour)
-		writes.nodes[0].storedAt.Store(1)
-		undo, _ := echo("key", "undo", func(op *Op) { op.Writes = &writes })
-		g.Cleanup(undo)
+		cleanUpStoredKey(g)
 		time.Sleep(time.Minute)
 		s.mu.Lock()
 		require.Less(t, s.pipelines, 20)
@@ -80,10 +84,7 @@ func TestADeadNodeIsRarelyDialledForItsBacklog(t *testing.T) {
 func TestAClosedClientHasNoBacklog(t *testing.T) {
 	run(t, func(t *testing.T, g *Group, s *server) {
 		s.set(time.Millisecond, errRefused)
-		writes := g.NewWrites(time.Hour)
-		writes.nodes[0].storedAt.Store(1)
-		undo, _ := echo("key", "undo", func(op *Op) { op.Writes = &writes })
-		g.Cleanup(undo)
+		cleanUpStoredKey(g)
 		time.Sleep(time.Second)
 		require.True(t, hasWork(g))
 

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // Info is what INFO says of a server. Its ID is the run ID, which is new at every start.
@@ -91,15 +89,6 @@ func (g *Group) AskOne(ctx context.Context, i int, key string, cmd Command, time
 	case <-ctx.Done():
 		return Reply{Err: context.Cause(ctx)}
 	}
-}
-
-// MasterFor returns the client of the shard that has key, or nil if this is no cluster. It does no I/O.
-func (s Server) MasterFor(key string) *redis.Client {
-	if cluster, ok := s.Client.(clusterClient); ok {
-		master, _ := cluster.MasterForKey(endedContext, key)
-		return master
-	}
-	return nil
 }
 
 // Refuses reports whether err means that a connection was refused or closed at once, as opposed

@@ -3,11 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
-	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -56,53 +52,6 @@ func query(ctx context.Context, client redis.UniversalClient, commands map[strin
 		}
 	}
 	return replies, nil
-}
-
-// Masters returns a client for each shard of a cluster, or else the server's own client.
-func (s Server) Masters(ctx context.Context) ([]redis.UniversalClient, error) {
-	cluster, ok := s.Client.(clusterClient)
-	if !ok {
-		return []redis.UniversalClient{s.Client}, nil
-	}
-	return Within(ctx, func() ([]redis.UniversalClient, error) {
-		var masters atomic.Int64
-		err := cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error {
-			masters.Add(1)
-			return nil
-		})
-		// go-redis also counts masters that have no slot, such as a dead one after a failover.
-		const enough = 1 << 17 // these numbers fall into every slot
-		owners := map[redis.UniversalClient]bool{}
-		for n := 0; n < enough && len(owners) < int(masters.Load()); n++ {
-			if owner := s.MasterFor(strconv.Itoa(n)); owner != nil {
-				owners[owner] = true
-			}
-		}
-		return slices.Collect(maps.Keys(owners)), err
-	})
-}
-
-// CheckWhole returns [ErrShard] if the client reaches one shard of a cluster, and other shards have
-// keys with this prefix. It reads 64 keys that do not exist, since an ACL rarely allows CLUSTER. So
-// it passes a cluster of one shard, and can pass a shard that has over nine tenths of the slots.
-func (s Server) CheckWhole(ctx context.Context, prefix string, timeout time.Duration) error {
-	if s.Cluster {
-		return nil
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrTimeout)
-	defer cancel()
-	reads := map[string][]any{}
-	for i := range 64 {
-		key := fmt.Sprint(prefix, ":redlock:none:", i)
-		reads[key] = []any{"get", key}
-	}
-	replies, err := Query(ctx, s.Client, reads)
-	for _, reply := range replies {
-		if moved(reply.Err()) {
-			return ErrShard
-		}
-	}
-	return err
 }
 
 // Within waits for a call of go-redis until ctx ends, and then returns its cause. It needs

@@ -3,11 +3,16 @@ package redlock
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/quorum"
 )
+
+// This file has the root package's part of the restart guard. The guard itself is internal/guard.
 
 // Trust ends the restart guard's wait for the servers that answer now, for all clients. Call it only
 // if you know that their restart or failover has lost no hold that is still valid. If one was lost,
@@ -36,4 +41,32 @@ func (r *Redlock) Trust(ctx context.Context) error {
 		return &Error{Op: opTrust, Nodes: r.results(answers), Err: cmp.Or(r.stopReason(ctx), ErrNoQuorum)}
 	}
 	return nil
+}
+
+// rivalWaits is for how many node timeouts a renewal waits for a rival's token to leave a guarded node.
+const rivalWaits = 4
+
+// outwaitRival repeats a renewal that has failed with err, for as long as a guarded node has a rival's
+// token. If the guard has stopped that rival, its token is soon withdrawn. If the token stays, the rival
+// has ignored the guard, and h is lost.
+func (h *holding) outwaitRival(ctx context.Context, first *node.Round, err error, timeout time.Duration) (*node.Round, error) {
+	round := first
+	for wait := range rivalWaits {
+		if !errors.Is(err, ErrNoQuorum) || !slices.ContainsFunc(round.Answers(), quorum.Answer.InTheWay) {
+			break
+		}
+		select {
+		case <-time.After(h.m.timeout):
+		case <-ctx.Done():
+			return round, err
+		case <-h.m.r.ctx.Done():
+			return round, err
+		}
+		again := h.claim.extend()
+		if wait == rivalWaits-1 {
+			again.Rule = quorum.ConfirmAgain(first.Answers())
+		}
+		round, err = h.confirm(ctx, opExtend, again, timeout)
+	}
+	return round, err
 }
