@@ -92,7 +92,9 @@ func TestValidityIsTheTTLLessElapsedTimeAndDrift(t *testing.T) {
 
 func TestAMajorityThatLeavesNoValidityIsNoLock(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
-		m := f.Process().Delay(ttl/4-2*ms).NewMutex("job", redlock.WithDriftFactor(0.75), redlock.WithNodeTimeout(ttl/2))
+		// The process warms up with this drift. Otherwise the restart guard would now write a longer
+		// record, and the withdrawal might have to wait for a second connection.
+		m := f.Process(redlock.WithDriftFactor(0.75), redlock.WithNodeTimeout(ttl/2)).Delay(ttl/4 - 2*ms).NewMutex("job")
 		rig.Timed(f.Ctx, m.TryLock).Is(t, ttl/4-2*ms, redlock.ErrNoQuorum)
 		time.Sleep(ttl / 2) // the withdrawal is sent twice, since its script is new to the node
 		f.RequireValue("job", "")
