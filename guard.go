@@ -49,7 +49,7 @@ const rivalWaits = 4
 // outwaitRival repeats a renewal that has failed with err, for as long as a guarded node has a rival's
 // token. If the guard has stopped that rival, its token is soon withdrawn. If the token stays, the rival
 // has ignored the guard, and h is lost.
-func (h *holding) outwaitRival(ctx context.Context, first *node.Round, err error, timeout time.Duration) (*node.Round, error) {
+func (h *holding) outwaitRival(ctx context.Context, first *node.Round, err error, prompt bool) (*node.Round, error) {
 	round := first
 	for wait := range rivalWaits {
 		if !errors.Is(err, ErrNoQuorum) || !slices.ContainsFunc(round.Answers(), quorum.Answer.InTheWay) {
@@ -66,7 +66,7 @@ func (h *holding) outwaitRival(ctx context.Context, first *node.Round, err error
 		if wait == rivalWaits-1 {
 			again.Rule = quorum.ConfirmAgain(first.Answers())
 		}
-		round, err = h.confirm(ctx, opExtend, again, timeout)
+		round, err = h.confirm(ctx, opExtend, again, prompt)
 	}
 	return round, err
 }

@@ -73,8 +73,8 @@ func WithTTL(d time.Duration) MutexOption {
 // WithNodeTimeout sets how long a call waits for a node. It must be positive and
 // below the TTL. The default is TTL/20, kept within 50 ms to 1 s and at most TTL/2.
 //
-// After half a second with no command, a call gives a majority up to 3.5 times as long, since it may
-// need new connections.
+// After half a second with no command, every call but Unlock gives a majority up to 3.5 times as
+// long, since it may need new connections.
 //
 // Calls return once a majority has answered, so a generous timeout costs little,
 // while a tight one fails on cold TLS connections and throttled CPUs. It does not

@@ -22,7 +22,7 @@ each_breakage() {
     scripts.go " and redis.pcall('get', KEYS[1]) == ARGV[5]" ''
   "$1" 'Extend after expiry' realtest/TestExtendAfterExpiryFailsThoughTheKeysRemain \
     internal/hold/hold.go ' || time.Until(h.until) <= 0' '' \
-    mutex.go 'min(timeout, time.Until(until))' 'timeout'
+    mutex.go '= until, prompt, ended' '= until.Add(time.Hour), prompt, ended'
   "$1" 'the guard ignored' realtest/TestOneRestartUnderAHoldOnThreeOfFive \
     internal/guard/guard.go 'inCharge >= minUptime ||' 'true ||'
   "$1" 'a fence accepted by a minority' realtest/TestAFenceNeedsAMajority \
@@ -177,7 +177,9 @@ each_breakage() {
   "$1" 'a minimum hold stays on its nodes' realtest/TestAMinimumHoldAlsoGoesToNodesThatHaveNoKey \
     scripts.go "and ARGV[4] == '1'" 'and false'
   "$1" 'no more time after a pause' simtest/TestATickRunsThoughItsConnectionsAreColdOrForgotten \
-    internal/node/round.go 'left > op.Timeout &&' 'false &&'
+    internal/node/round.go 'left > timeout &&' 'false &&'
+  "$1" 'no more time for Extend after a pause' simtest/TestAHolderIsAnsweredThoughItsConnectionsWereForgottenDuringAStep \
+    mutex.go '= until, prompt, ended' '= time.Now().Add(m.timeout), prompt, ended'
   "$1" 'ForceUnlock without comparing the token' realtest/TestForceUnlockSparesAHolderThatCameAfterItsRead \
     revoke.go 'local same = value == ARGV[1]' 'local same = true'
   "$1" 'List hides a lock that needs a silent node' realtest/TestListShowsALockWhoseMajorityNeedsANodeThatIsDown \

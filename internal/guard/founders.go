@@ -84,9 +84,9 @@ func (g *Guard) askHowItStarted(i int, timeout time.Duration) (starts []startup,
 	key := format.FoundersKey(g.prefix)
 	reply := g.group.AskOne(g.ctx, i, key, readScript.Call(1, key), timeout)
 	record, hasRecord := reply.Value.(string)
-	failed := func(r node.Reply) bool {
+	failed := func(r node.Reply) bool { // a server that denies a command, or cannot give INFO, has answered
 		return r.Server == nil || r.Err != nil && !node.Denied(r.Err) && r.Server.Err == nil
-	} // not one without INFO
+	}
 	for _, key := range g.recordKeys(i) {
 		command := node.Command{Args: []any{"info", "persistence"}}
 		if g.group.Servers[i].Cluster {

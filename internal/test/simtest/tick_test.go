@@ -1,6 +1,7 @@
 package simtest
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -27,6 +28,41 @@ func TestATickRunsThoughItsConnectionsAreColdOrForgotten(t *testing.T) {
 		require.NoError(t, p.NewMutex("job", redlock.WithMinHold(time.Minute)).TryDo(f.Ctx, rig.Work(0)))
 		require.NoError(t, (<-other).Err)
 		time.Sleep(ttl)
+	})
+}
+
+func TestAHolderIsAnsweredThoughItsConnectionsWereForgottenDuringAStep(t *testing.T) {
+	calls := map[string]func(redlock.Locker, context.Context) error{
+		"Extend": redlock.Locker.Extend,
+		"Fence": func(l redlock.Locker, ctx context.Context) error {
+			_, err := l.Fence(ctx)
+			return err
+		},
+	}
+	rig.SimulateEach(t, 3, calls, func(t *testing.T, f *rig.Fleet, call func(redlock.Locker, context.Context) error) {
+		p := f.Process()
+		fillPools(p)
+		for _, l := range []redlock.Locker{p.NewMutex("job"), p.NewMultiMutex([]string{"a", "b"})} {
+			require.NoError(t, l.Lock(f.Ctx))
+			time.Sleep(ttl / 2)
+			p.Wires.Forget(false)
+			require.NoError(t, call(l, f.Ctx))
+			require.NoError(t, l.Unlock(f.Ctx))
+		}
+		time.Sleep(ttl)
+	})
+}
+
+func TestExtendWaitsNoLongerThanTheValidityAfterAPause(t *testing.T) {
+	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
+		m := f.Process().NewMutex("job")
+		require.NoError(t, m.Lock(f.Ctx))
+		time.Sleep(time.Second)
+		f.Freeze()
+		rig.Timed(f.Ctx, m.Extend).Is(t, afterPause, redlock.ErrNoQuorum)
+		rig.Timed(f.Ctx, m.Extend).Is(t, nodeTimeout, redlock.ErrNoQuorum)
+		time.Sleep(time.Until(m.Until()) - 2*nodeTimeout)
+		rig.Timed(f.Ctx, m.Extend).Is(t, 2*nodeTimeout, redlock.ErrLost)
 	})
 }
 
