@@ -18,11 +18,13 @@ const minWindow, maxWindow = 64, 4096
 //
 // Polls have a second window, in which each counts as an attempt. If they shared the first, a free
 // lock would wait for seconds behind those of thousands of waiters, or they behind a burst of callers.
+// It narrows sooner than the first, or polls would fill a link so far that some attempts time out.
 //
 // Its size adapts to how long attempts take. A fixed one would be too small for far nodes, or so
 // large that the calls of a burst fail on a narrow link.
 type Window struct {
 	group *Group
+	slow  float64       // an attempt is slow if it takes over this share of the node timeout
 	free  chan struct{} // has a value for each attempt that may begin now
 	took  atomic.Int64  // how long the latest attempt took
 
@@ -30,8 +32,8 @@ type Window struct {
 	size float64
 }
 
-func newWindow(g *Group) *Window {
-	w := &Window{group: g, free: make(chan struct{}, maxWindow), size: minWindow}
+func newWindow(g *Group, slow float64) *Window {
+	w := &Window{group: g, slow: slow, free: make(chan struct{}, maxWindow), size: minWindow}
 	w.open(minWindow)
 	return w
 }
@@ -67,18 +69,17 @@ func (w *Window) enter(ctx context.Context, closed <-chan struct{}) (waited, ok 
 	}
 }
 
-// leave ends an attempt. One that took over half the node timeout narrows the window by one. A
-// quicker one widens a full window by up to a quarter: gently, since the largest pipelines take
-// far longer than the mean.
+// leave ends an attempt. A slow one narrows the window by one. A quicker one widens a full window
+// by up to a quarter: gently, since the largest pipelines take far longer than the mean.
 func (w *Window) leave(took, timeout time.Duration) {
 	w.took.Store(int64(took))
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	before := int(w.size)
-	if took > timeout/2 {
+	if load := float64(took) / (w.slow * float64(timeout)); load > 1 {
 		w.size = max(w.size-1, minWindow)
 	} else if len(w.free) == 0 {
-		w.size = min(w.size+(1-2*float64(took)/float64(timeout))/4, maxWindow)
+		w.size = min(w.size+(1-load)/4, maxWindow)
 	}
 	w.open(1 + int(w.size) - before)
 }

@@ -17,7 +17,7 @@ type crowd struct {
 
 // newCrowd returns a full window of this size, with so many callers waiting.
 func newCrowd(t *testing.T, size, waiting int) crowd {
-	c := crowd{&Window{free: make(chan struct{}, maxWindow), size: float64(size)}, make(chan int, maxWindow)}
+	c := crowd{&Window{slow: 0.5, free: make(chan struct{}, maxWindow), size: float64(size)}, make(chan int, maxWindow)}
 	for i := range waiting {
 		c.join(t.Context(), i)
 	}
@@ -61,6 +61,18 @@ func TestTheWindowAdaptsToHowLongAttemptsTake(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestPollsNarrowTheirWindowBeforeAttemptsSuffer(t *testing.T) {
+	run(t, func(t *testing.T, g *Group, _ *server) {
+		const size = 100
+		for _, w := range []*Window{g.Attempts, g.Polls} {
+			w.size = size
+			w.leave(timeout/3, timeout)
+		}
+		require.InDelta(t, size, g.Attempts.size, 0)
+		require.InDelta(t, size-1, g.Polls.size, 0)
+	})
 }
 
 func TestTheWindowWidensOnlyWhileItIsFull(t *testing.T) {

@@ -194,7 +194,10 @@ func (c *wireConn) Write(data []byte) (int, error) {
 		c.subscribed.Store(true)
 	}
 	for packet := range slices.Chunk(data, 1500) {
-		time.Sleep(c.wire.enqueue(len(packet)))
+		// go-redis writes a subscription under a mutex, and a wait for that would stop the fake clock.
+		if wait := c.wire.enqueue(len(packet)); !c.subscribed.Load() {
+			time.Sleep(wait)
+		}
 		if c.forgotten.Load() {
 			break
 		}
