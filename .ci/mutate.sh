@@ -116,6 +116,14 @@ each_breakage() {
     internal/wait/poll.go 'random.Shuffle(free)' 'random.Shuffle(free); l.toTry = nil'
   "$1" 'wait: no spare permits are tried' simtest/TestAWaiterWhosePollsAreOutOfDateGetsAPermit \
     internal/wait/serve.go 'callers+l.spareSlots()' 'callers'
+  "$1" 'wait: a losing waiter for a permit leaves' simtest/TestAWaiterThatKeepsLosingPermitsAsksToStayQueued \
+    internal/wait/poll.go 'if l.keepsLosing() {' 'if l.keepsLosing() && l.lock.Slots == 1 {'
+  "$1" 'wait: one permit ends the holding back' simtest/TestAProcessThatWinsOnePermitStillHoldsBackFromAnother \
+    internal/wait/serve.go 'next.holdBackUntil = l.holdBackUntil' ''
+  "$1" 'wait: a released permit is taken again' simtest/TestAProcessHoldsBackFromAPermitThoughOneNodeHasWokenIt \
+    internal/wait/line.go ' && !slices.Contains(l.releasing, slot)' ''
+  "$1" 'wait: a permit that was won is tried again' simtest/TestASlowerNodesWakeUpForAPermitThatWasWonIsDropped \
+    internal/wait/serve.go 'l.dropWakeUps(slot); len' 'len'
   "$1" 'wait: a losing waiter leaves the queue' realtest/TestAWaiterThatKeepsLosingStaysQueuedWhenWoken \
     internal/lua/lua.go 'if score % 1 > 0 then' 'if false then'
   "$1" 'wait: a losing writer lets readers in' realtest/TestAWriterThatKeepsLosingKeepsReadersOut \

@@ -3,6 +3,7 @@ package wait
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -107,7 +108,7 @@ func (ls *Lines) leaveAlone(c *Caller, won bool) {
 	delete(ls.trying, c.Lock)
 	if l := ls.lines[c.Lock]; l != nil {
 		if won {
-			l.won(c.Since, c.TTL)
+			l.won(0, c.Since, c.TTL)
 		}
 		l.alert()
 	}
@@ -124,14 +125,18 @@ func (ls *Lines) line(lock Lock) *line {
 	return l
 }
 
-// Releasing is called before a release of lock. It returns since when the next caller in this
+// Releasing is called before a release of a slot. It returns since when the next caller in this
 // process has waited, or the zero time. If other processes are in the queue, the release script
 // enters that caller too, so the one that has waited longest is woken.
-func (ls *Lines) Releasing(lock Lock) (nextSince time.Time) {
+func (ls *Lines) Releasing(lock Lock, slot int) (nextSince time.Time) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	if l := ls.lines[lock]; l != nil && lock.Kind != Readers {
-		l.heldHere = false
+		// A node whose queue lacks a far process for the moment wakes this one, which would always win.
+		if l.heldHere = false; lock.Kind == Permits {
+			l.releasing = append(l.releasing, slot)
+			l.dropWakeUps(slot)
+		}
 		if w := l.first(); w != nil {
 			l.joinQueues()
 			return w.Since
@@ -160,6 +165,9 @@ func (ls *Lines) Released(lock Lock, end Release) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	l := ls.lines[lock]
+	if l != nil {
+		l.releasing = slices.DeleteFunc(l.releasing, func(slot int) bool { return slot == end.Slot })
+	}
 	switch {
 	case !end.Woken.IsZero():
 		pause := min(end.Delay.Min, moment)
