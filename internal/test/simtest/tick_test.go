@@ -66,6 +66,22 @@ func TestExtendWaitsNoLongerThanTheValidityAfterAPause(t *testing.T) {
 	})
 }
 
+// The attempt's key on the third node would keep a holder from moving there.
+func TestAnAttemptDoesNotWaitLongerForTheGuardToJudgeANo(t *testing.T) {
+	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
+		p := f.Process()
+		time.Sleep(2 * time.Minute) // the guard must read its records again
+		f.Set("job", "other", 0, 1)
+		p.Delay(10 * ms)
+		time.AfterFunc(12*ms, func() { f.Freeze(0) }) // after its vote, and before its record is read
+		f.Async(f.Ctx, p.NewMutex("job").TryLock)
+		time.Sleep(100 * ms)
+		require.NotEmpty(t, f.Values("job", 2)[0])
+		time.Sleep(nodeTimeout)
+		f.RequireValue("job", "", 2)
+	})
+}
+
 func TestOnlyAMissingMajorityGetsMoreTimeAfterAPause(t *testing.T) {
 	rig.Simulate(t, 3, func(t *testing.T, f *rig.Fleet) {
 		first, second := f.Process(), f.Process()
