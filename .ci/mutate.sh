@@ -188,6 +188,10 @@ each_breakage() {
     internal/node/round.go 'left > timeout &&' 'false &&'
   "$1" 'no more time for Extend after a pause' simtest/TestAHolderIsAnsweredThoughItsConnectionsWereForgottenDuringAStep \
     mutex.go '= until, prompt, ended' '= time.Now().Add(m.timeout), prompt, ended'
+  "$1" 'more time for the guard after a pause' simtest/TestAnAttemptDoesNotWaitLongerForTheGuardToJudgeANo \
+    internal/node/round.go 'spared = &r.saidYes' ''
+  "$1" 'wait: both hold back through a pause' simtest/TestAProcessThatIsRefusedStopsHoldingBack \
+    internal/wait/serve.go 'f.Votes.Tally()[quorum.Yes] == 0' 'false'
   "$1" 'ForceUnlock without comparing the token' realtest/TestForceUnlockSparesAHolderThatCameAfterItsRead \
     revoke.go 'local same = value == ARGV[1]' 'local same = true'
   "$1" 'List hides a lock that needs a silent node' realtest/TestListShowsALockWhoseMajorityNeedsANodeThatIsDown \

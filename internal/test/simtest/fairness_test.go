@@ -42,6 +42,27 @@ func TestAFarWaiterIsNotPassedOverForLong(t *testing.T) {
 	})
 }
 
+// The process that it has woken leaves a minimum hold, which ends between this one's attempt and its poll.
+func TestAProcessThatIsRefusedStopsHoldingBack(t *testing.T) {
+	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
+		p, queue := f.Process(), format.QueueKey("job")
+		holder := p.Lock("job")
+		result := queueUp(f, p.NewMutex("job"))
+		channel := f.Admin[0].ZRange(f.Ctx, queue, 0, 0).Val()[0]
+		f.StandIn("job", "other")
+		f.Run("zadd " + queue + " 2 other") // it has waited since 1970
+		require.NoError(t, holder.Unlock(f.Ctx))
+
+		p.Delay(10 * ms)
+		f.Set("job", format.MinHoldID)
+		f.Run("publish " + channel + " job")
+		time.Sleep(12 * ms)
+		f.Set("job", "")
+		time.Sleep(100 * ms)
+		requireIn(f, result)
+	})
+}
+
 // A waiter that finds a lock free at each poll must not conclude that those ahead are gone.
 func TestAWaiterDoesNotJumpAQueueThatMoves(t *testing.T) {
 	rig.Simulate(t, 1, func(t *testing.T, f *rig.Fleet) {
