@@ -25,12 +25,16 @@ func TestWaitersDoNotJamANarrowLink(t *testing.T) {
 		time.Sleep(100 * ms)
 		p.Wires.Limit(150_000)
 		time.Sleep(2 * time.Second) // the window has grown on the wide link, and must shrink again
-		for i := range 8 {
+		const calls = 8
+		var took time.Duration
+		for i := range calls {
 			time.Sleep(300 * ms)
 			r := rig.Timed(f.Ctx, p.NewMutex(name(-1-i)).TryLock)
 			require.NoError(t, r.Err)
 			require.Less(t, r.Took, nodeTimeout)
+			took += r.Took
 		}
+		require.Less(t, took/calls, nodeTimeout*2/5, "the calls have waited behind the polls")
 	})
 }
 
